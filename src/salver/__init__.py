@@ -1,0 +1,29 @@
+"""Salver takes a TensorFlow model from its training file to a live endpoint: export, inspect, run, serve, call."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from salver.errors import SalverError
+
+# Each name is imported on first use, so that a client never pays for the server.
+_HOMES = {
+    "SalverError": "salver.errors",
+}
+
+__all__ = [
+    "SalverError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "errors":
+        return import_module("salver.errors")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'salver' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from salver.cli.main import main
+
+main()

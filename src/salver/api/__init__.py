@@ -1,0 +1,1 @@
+"""Thin protocol adapters: decode, call the service, encode."""

@@ -1,0 +1,1 @@
+"""Remote models, over TF Serving's own protocols."""

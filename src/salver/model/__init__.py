@@ -1,0 +1,1 @@
+"""The interface that local and remote models share, and casting users' values to a signature."""

@@ -1,0 +1,1 @@
+"""What a SavedModel's files say, read without TensorFlow."""

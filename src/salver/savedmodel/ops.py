@@ -1,0 +1,30 @@
+"""The ops that a model uses, and the packages that register those which TensorFlow lacks."""
+
+import re
+
+from salver.savedmodel.reader import graph_nodes
+from salver.wire.messages import Message
+
+# Import name, and a pattern for the start of its ops' names.
+_PACKAGES = {
+    "tensorflow_text": (
+        "TFText|TfText|Sentencepiece|TFSentencepiece|Wordpiece|FastWordpiece|FastBertNormalize|WhitespaceTokenize|"
+        "UnicodeScriptTokenize|CaseFoldUTF8|NormalizeUTF8|RegexSplitWithOffsets|SentenceFragments|SplitMergeTokenize|"
+        "TokenizerFromLogits|ConstrainedSequence|CoerceToStructurallyValidUTF8|FindSourceOffsets|PhraseTokenize|"
+        "PhraseDetokenize|MaxSpanningTree|RougeL"
+    ),
+    "tensorflow_decision_forests": "SimpleML",
+    "tensorflow_addons": "Addons>",
+    "tensorflow_io": "IO>",
+    "tensorflow_recommenders_addons": "TFRA>",
+    "scann": "Scann>",
+}
+
+
+def ops_used(meta_graph: Message) -> set[str]:
+    functions = {function.signature.name for function in meta_graph.graph_def.library.function}
+    return {node.op for node in graph_nodes(meta_graph.graph_def)} - functions
+
+
+def package_for(op: str) -> str | None:
+    return next((package for package, pattern in _PACKAGES.items() if re.match(pattern, op)), None)

@@ -1,0 +1,1 @@
+"""The service, and the models it borrows."""

@@ -1,0 +1,33 @@
+"""`tf.Example`s in the form that a graph takes them: serialized."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from salver.wire.dtypes import Array, string_array
+from salver.wire.messages import Example, Message
+
+FeatureKind: TypeAlias = Literal["bytes_list", "float_list", "int64_list"]
+# A feature with no values has no kind.
+Features: TypeAlias = Mapping[str, tuple[FeatureKind | None, Sequence[Any]]]
+
+
+def serialize_example(features: Features) -> bytes:
+    example = Example()
+    by_name = example.features.feature
+    for name, (kind, values) in features.items():
+        feature = by_name[name]
+        if kind is not None:
+            getattr(feature, kind).value.extend(values)
+    serialized: bytes = example.SerializeToString()
+    return serialized
+
+
+def with_context(examples: Sequence[bytes], context: bytes = b"") -> Array:
+    """The string tensor to feed. Joined messages merge, and on a name clash the later one, the example, wins."""
+    return string_array([context + example for example in examples] if context else examples)
+
+
+def from_input_view(view: Message) -> Array:
+    """The string tensor for a request's `input`, read as `salver.views.Input`."""
+    examples = getattr(view, view.WhichOneof("kind") or "example_list")
+    return with_context(examples.examples[:], view.example_list_with_context.context)
