@@ -55,6 +55,23 @@ class Tensor(NamedTuple):
         shapes = node.attr("_output_shapes").list.shape
         return shape_of(shapes[self.port]) if self.port < len(shapes) else None
 
+    @property
+    def dtype(self) -> int:
+        """Its number in the DataType enum, or 0 where that is not known."""
+        node = self.node
+        dtypes = [
+            dtype for output in (node.op_def.output_arg if node.op_def else ()) for dtype in _dtypes(node, output)
+        ]
+        return dtypes[self.port] if self.port < len(dtypes) else 0
+
+
+def _dtypes(node: Node, output: Message) -> list[int]:
+    """One named output of an op can be a list of tensors."""
+    if output.type_list_attr:
+        return list(node.attr(output.type_list_attr).list.type)
+    count: int = node.attr(output.number_attr).i if output.number_attr else 1
+    return [node.attr(output.type_attr).type if output.type_attr else output.type] * count
+
 
 class GraphIndex:
     """A MetaGraphDef's nodes, functions and op definitions, by name."""
@@ -154,7 +171,8 @@ class FlatGraph:
 
     def _feed(self, tensor_name: str) -> Tensor:
         name, port = split_name(tensor_name)
-        feed = Node(f"{name}/fed_{port}", FEED, self.index.nodes[name], None)
+        proto = self.index.nodes[name]
+        feed = Node(f"{name}/fed_{port}", FEED, proto, self.index.ops.get(proto.op))
         return self._fed.setdefault((name, port), Tensor(feed, port))
 
     def _wire(self) -> None:
@@ -222,10 +240,7 @@ class FlatGraph:
         for output in op_def.output_arg:
             if output.name == output_name:
                 return name, port
-            if output.type_list_attr:
-                port += len(Node(name, proto.op, proto, op_def).attr(output.type_list_attr).list.type)
-            else:
-                port += Node(name, proto.op, proto, op_def).attr(output.number_attr).i if output.number_attr else 1
+            port += len(_dtypes(Node(name, proto.op, proto, op_def), output))
         raise KeyError(reference)
 
 
@@ -246,9 +261,12 @@ def ancestors(roots: Iterable[Node]) -> list[Node]:
 
 def _without_idle_edges(calls: list[Node], outputs: list[Node]) -> list[Node]:
     """Drop the control edges that only wait for a variable to be read. Returns the calls that still have effects."""
+    nodes = ancestors([*outputs, *calls])
+    used = {tensor.node for node in nodes for tensor in node.inputs}
     idle: set[Node] = set()
-    for node in ancestors([*outputs, *calls]):
+    for node in nodes:
         node.after = [source for source in node.after if source not in idle]
-        if node.op in _IDLE_OPS and not node.after:
+        # A gather can fail, so it must still run; one whose result is used runs anyway.
+        if not node.after and (node.op in _IDLE_OPS or (node.op == "ResourceGather" and node in used)):
             idle.add(node)
     return [call for call in calls if call not in idle]

@@ -20,7 +20,7 @@ def warmup_logs(folder: Path) -> Iterator[Message]:
     for count, log in enumerate(read_logs(path) if path.is_file() else (), 1):
         if count > MAX_WARMUP_RECORDS:
             raise InvalidArgument(
-                f"Number of warmup records exceeds the maximum ({MAX_WARMUP_RECORDS}) at {path}. Keep a few of each kind."
+                f"Number of warmup records exceeds the maximum ({MAX_WARMUP_RECORDS}) at {path}. Keep fewer."
             )
         yield log
 

@@ -1,0 +1,113 @@
+"""One version of a model, in this process."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from salver.engines.backend import Backend, Threads
+from salver.engines.plan import Plan, Route, Tensors
+from salver.engines.session import Session, registered_ops
+from salver.engines.settings import EngineSettings
+from salver.errors import FailedPrecondition, NotFound, SalverError, clip, listing
+from salver.graph.facts import Facts, facts_about
+from salver.graph.flat import GraphIndex
+from salver.savedmodel.completeness import missing_assets, require_variables
+from salver.savedmodel.ops import ops_used, package_for
+from salver.savedmodel.reader import pick_meta_graph, read_saved_model
+from salver.savedmodel.signatures import Signature, callable_signatures
+from salver.wire.dtypes import Array
+from salver.wire.messages import Message, SignatureDefMap
+
+_MAX_PLANS = 256
+
+
+class LoadedModel:
+    def __init__(
+        self, folder: Path, settings: EngineSettings, backend: Backend, runtime: str,
+        signature_defs: Mapping[str, Message], facts: Mapping[str, Facts],
+    ) -> None:  # fmt: skip
+        self.folder, self.settings, self.backend, self.facts = folder, settings, backend, facts
+        # A copy, since any part of a message keeps the whole graph in memory.
+        self.signature_map = SignatureDefMap(signature_def=signature_defs)
+        self.signatures = callable_signatures(self.signature_map.signature_def)
+        self.on_gpu = isinstance(backend, Session) and backend.on_gpu
+        self.routes = {name: Route(runtime) for name in self.signatures}
+        for name, route in self.routes.items():
+            if facts[name].bounded and not self.on_gpu:
+                route.alone, route.crowded = Threads.ALL, Threads.ONE
+        self.closed = False
+        self._plans: dict[object, Plan] = {}
+
+    def signature(self, name: str) -> Signature:
+        if name not in self.signatures:
+            raise FailedPrecondition(f'Serving signature key "{clip(name)}" not found. {self.signature_advice()}')
+        return self.signatures[name]
+
+    def signature_advice(self) -> str:
+        return f"The model's signatures are: {listing(self.signatures) or 'none'}."
+
+    def plan(self, name: str, inputs: Collection[str], outputs: Sequence[str] = ()) -> Plan:
+        """Raises for names that the signature lacks, or inputs that it needs."""
+        key = (name, frozenset(inputs), *outputs)
+        plan = self._plans.get(key)
+        if plan is None:
+            signature = self.signature(name)
+            plan = self._keep(key, Plan(self.backend, signature, self.facts[name], self.routes[name], inputs, outputs))
+        return plan
+
+    def joint_plan(self, names: Sequence[str]) -> Plan:
+        """One run for several signatures. Its inputs and outputs go by their names in the graph."""
+        if (plan := self._plans.get(tuple(names))) is not None:
+            return plan
+        parts = [self.signatures[name] for name in names]
+        signature = Signature(
+            {spec.name: spec for part in parts for spec in part.inputs.values()},
+            {spec.name: spec for part in parts for spec in part.outputs.values()},
+        )
+        facts = Facts(bounded=all(self.facts[name].bounded for name in names))
+        first = self.routes[names[0]]
+        route = Route(first.runtime, first.alone, first.crowded) if facts.bounded else Route(first.runtime)
+        return self._keep(tuple(names), Plan(self.backend, signature, facts, route, signature.inputs.keys(), ()))
+
+    def _keep(self, key: object, plan: Plan) -> Plan:
+        if len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def predict(self, signature: str, inputs: Tensors, outputs: Sequence[str] = ()) -> dict[str, Array]:
+        return self.plan(signature, inputs, outputs).run(inputs)
+
+    def close(self) -> None:
+        self.closed = True
+        self._plans.clear()
+        for route in self.routes.values():
+            route.shortcut = None
+        self.backend.close()
+
+
+def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
+    """Raises a SalverError that says in a line why the model cannot be loaded."""
+    # oneDNN is a choice for the whole process, and makes some small networks a hundred times slower.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    meta_graph = pick_meta_graph(read_saved_model(folder), settings.tags)
+    require_variables(folder, meta_graph)
+    known_ops = registered_ops()
+    try:
+        session = Session(folder, settings.tags, settings.config_proto())
+    except SalverError as error:
+        raise _load_error(error, folder, meta_graph, known_ops) from None
+    index, signatures = GraphIndex(meta_graph, known_ops), callable_signatures(meta_graph.signature_def)
+    facts = {name: facts_about(index, signature) for name, signature in signatures.items()}
+    return LoadedModel(folder, settings, session, "tensorflow", meta_graph.signature_def, facts)
+
+
+def _load_error(error: SalverError, folder: Path, meta_graph: Message, known_ops: Collection[str]) -> SalverError:
+    if unknown := ops_used(meta_graph) - set(known_ops):
+        packages = listing(filter(None, set(map(package_for, unknown))), ",")
+        fix = f"Install {packages} and pass --load_ops={packages}" if packages else "Pass its library to --load_ops"
+        return NotFound(f"Op type not registered: {listing(unknown, limit=5)}, used by {folder}. {fix}.")
+    if missing := missing_assets(folder, meta_graph):
+        return NotFound(f"{folder} is missing {listing(missing, limit=5)}. Copy the whole SavedModel folder.")
+    reason = " ".join(str(error).split())
+    return type(error)(f"TensorFlow cannot load {folder}; its files may be damaged or half copied: {clip(reason, 500)}")

@@ -1,0 +1,129 @@
+"""TensorFlow's C API, loaded from its wheel without importing its Python package.
+
+The C API kills the process on a bad argument, so callers validate first.
+"""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from salver.errors import SalverError, error_for
+
+
+class Output(ctypes.Structure):
+    """TF_Output: one port of one op."""
+
+    _fields_ = (("operation", c_void_p), ("index", c_int))
+
+
+class Buffer(ctypes.Structure):
+    """TF_Buffer."""
+
+    _fields_ = (("data", c_void_p), ("length", c_size_t), ("deallocator", c_void_p))
+
+
+_P = c_void_p
+# Name: (result, *arguments). These return at once, and keep the GIL: getting it back would cost more than the call.
+_BRIEF: dict[str, tuple[Any, ...]] = {
+    "TF_AllocateTensor": (_P, c_int, c_char_p, c_int, c_size_t),
+    "TF_DeleteBuffer": (None, _P),
+    "TF_DeleteDeviceList": (None, _P),
+    "TF_DeleteImportGraphDefOptions": (None, _P),
+    "TF_DeleteSessionOptions": (None, _P),
+    "TF_DeleteStatus": (None, _P),
+    "TF_DeleteTensor": (None, _P),
+    "TF_DeviceListCount": (c_int, _P),
+    "TF_DeviceListType": (c_char_p, _P, c_int, _P),
+    "TF_Dim": (c_int64, _P, c_int),
+    "TF_GetCode": (c_int, _P),
+    "TF_ImportGraphDefOptionsAddInputMapping": (None, _P, c_char_p, c_int, Output),
+    "TF_ImportGraphDefOptionsSetPrefix": (None, _P, c_char_p),
+    "TF_Message": (c_char_p, _P),
+    "TF_NewBufferFromString": (_P, c_char_p, c_size_t),
+    "TF_NewGraph": (_P,),
+    "TF_NewImportGraphDefOptions": (_P,),
+    "TF_NewSessionOptions": (_P,),
+    "TF_NewStatus": (_P,),
+    "TF_NumDims": (c_int, _P),
+    "TF_OperationNumOutputs": (c_int, _P),
+    "TF_OperationOutputType": (c_int, Output),
+    "TF_SetConfig": (None, _P, c_char_p, c_size_t, _P),
+    "TF_StringGetDataPointer": (_P, _P),
+    "TF_StringGetSize": (c_size_t, _P),
+    "TF_TensorData": (_P, _P),
+    "TF_TensorFromProto": (None, _P, _P, _P),
+    "TF_TensorType": (c_int, _P),
+    "TF_Version": (c_char_p,),
+}
+_LENGTHY: dict[str, tuple[Any, ...]] = {
+    "TF_CloseSession": (None, _P, _P),
+    "TF_DeleteGraph": (None, _P),
+    "TF_DeleteSession": (None, _P, _P),
+    "TF_GetAllOpList": (POINTER(Buffer),),
+    "TF_GraphImportGraphDef": (None, _P, _P, _P, _P),
+    "TF_GraphOperationByName": (_P, _P, c_char_p),
+    "TF_LoadLibrary": (_P, c_char_p, _P),
+    "TF_LoadSessionFromSavedModel": (_P, _P, _P, c_char_p, _P, c_int, _P, _P, _P),
+    "TF_SessionListDevices": (_P, _P, _P),
+    "TF_SessionRun": (None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
+}
+# tensorflow::SetPerThreadMaxParallelism(int), from work_sharder.h. It caps the intra-op threads of the calling
+# thread's runs, which the C API can fix only for a whole process.
+_CAP_THREADS = "_ZN10tensorflow26SetPerThreadMaxParallelismEi"
+_MAX_MESSAGE_CHARS = 2000
+
+
+@cache
+def api() -> SimpleNamespace:
+    """The functions above, by their names without `TF_`, and `cap_threads`."""
+    spec = find_spec("tensorflow")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("No module named 'tensorflow'", name="tensorflow")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    name = "libtensorflow_cc.2.dylib" if sys.platform == "darwin" else "libtensorflow_cc.so.2"
+    path = str(Path(spec.origin).with_name(name))
+    releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
+    functions = SimpleNamespace(cap_threads=holding[_CAP_THREADS])
+    functions.cap_threads.restype = None
+    for library, table in ((holding, _BRIEF), (releasing, _LENGTHY)):
+        for symbol, (result, *arguments) in table.items():
+            function = library[symbol]
+            function.restype, function.argtypes = result, arguments
+            setattr(functions, symbol.removeprefix("TF_"), function)
+    return functions
+
+
+def status_error(status: int) -> SalverError:
+    """What a failed TF_Status says. An op's message can quote its whole input, so it is cut."""
+    text = api().Message(status).decode(errors="backslashreplace")
+    return error_for(api().GetCode(status), text if len(text) <= _MAX_MESSAGE_CHARS else f"{text[:300]}...")
+
+
+@contextmanager
+def checked() -> Iterator[int]:
+    """A TF_Status to pass to one call. Its error is raised at the end of the block."""
+    tf = api()
+    status = tf.NewStatus()
+    try:
+        yield status
+        if tf.GetCode(status):
+            raise status_error(status)
+    finally:
+        tf.DeleteStatus(status)
+
+
+@contextmanager
+def buffer_of(data: bytes) -> Iterator[int]:
+    buffer = api().NewBufferFromString(data, len(data))
+    try:
+        yield buffer
+    finally:
+        api().DeleteBuffer(buffer)

@@ -1,0 +1,84 @@
+"""Arrays to TF_Tensors and back. Each direction copies, so neither side can outlive the other's memory."""
+
+import ctypes
+import math
+import struct
+from functools import lru_cache
+
+import numpy as np
+
+from salver.engines.native import api, buffer_of, checked
+from salver.errors import InvalidArgument, Unimplemented
+from salver.wire.dtypes import BY_NUMBER, STRING, Array, DType, shape_text, string_array
+from salver.wire.tensors import MAX_RANK, to_proto
+
+_WRITABLE = 0x200  # PyBUF_WRITE
+_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+# A TF_TString (ctstring_internal.h). The low two bits of its first byte are 0 when the text follows in place, and
+# the other six then hold its length.
+_STRING_BYTES = 24
+
+
+def to_native(array: Array, dtype: DType) -> int:
+    """A new TF_Tensor, for the caller to delete. The array must be of `dtype`."""
+    tf = api()
+    dims = _packed_dims(array.shape)
+    if dtype is STRING:
+        return _string_tensor(array)
+    tensor: int = tf.AllocateTensor(dtype.number, dims, array.ndim, array.nbytes)
+    if array.size:
+        np.ndarray(array.shape, dtype.numpy, _memory(tf.TensorData(tensor), array.nbytes, _WRITABLE))[...] = array
+    return tensor
+
+
+@lru_cache(maxsize=256)
+def _packed_dims(shape: tuple[int, ...]) -> bytes:
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) >= 2**40:
+        raise InvalidArgument(f"A tensor of shape {shape_text(shape[:MAX_RANK])} is too large, or of too high a rank.")
+    return struct.pack(f"{len(shape)}q", *shape)
+
+
+def _string_tensor(array: Array) -> int:
+    """Parsed from a proto, because only then does TensorFlow own the strings and free them."""
+    tf = api()
+    try:
+        serialized = to_proto(array).SerializeToString()
+    except TypeError:
+        raise InvalidArgument("Every element of a string tensor must be bytes.") from None
+    tensor: int = tf.AllocateTensor(STRING.number, _packed_dims((0,)), 1, 0)
+    try:
+        with buffer_of(serialized) as buffer, checked() as status:
+            tf.TensorFromProto(buffer, tensor, status)
+    except BaseException:
+        tf.DeleteTensor(tensor)
+        raise
+    return tensor
+
+
+def from_native(tensor: int) -> Array:
+    tf = api()
+    dtype = BY_NUMBER.get(tf.TensorType(tensor))
+    shape = [tf.Dim(tensor, axis) for axis in range(tf.NumDims(tensor))]
+    if dtype is None or len(shape) > MAX_RANK:
+        raise Unimplemented(f"An output is a resource, a variant or of a rank over {MAX_RANK}, so it cannot be sent.")
+    count = math.prod(shape)
+    if count == 0:
+        return np.empty(shape, dtype.numpy)
+    if dtype is STRING:
+        return string_array(_strings_at(tf.TensorData(tensor), count), shape)
+    return np.ndarray(
+        shape, dtype.numpy, _memory(tf.TensorData(tensor), count * dtype.numpy.itemsize, _WRITABLE)
+    ).copy()
+
+
+def _strings_at(address: int, count: int) -> list[bytes]:
+    tf = api()
+    raw = ctypes.string_at(address, count * _STRING_BYTES)
+    return [
+        bytes(_memory(tf.StringGetDataPointer(address + at), tf.StringGetSize(address + at), _WRITABLE))
+        if raw[at] & 3
+        else raw[at + 1 : at + 1 + (raw[at] >> 2)]
+        for at in range(0, len(raw), _STRING_BYTES)
+    ]

@@ -1,0 +1,134 @@
+"""One way of calling a signature: these inputs, those outputs. Checked and bound once, then run many times."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from salver.engines.backend import Backend, Threads
+from salver.errors import InvalidArgument, SalverError, clip, listing
+from salver.graph.facts import Facts
+from salver.savedmodel.signatures import Signature
+from salver.wire.dtypes import BY_NUMPY, Array, describe
+from salver.wire.tensors import from_proto
+
+Tensors: TypeAlias = Mapping[str, Array]
+
+
+class Shortcut(Protocol):
+    """A faster way to a signature's answers than the runtime that holds the model."""
+
+    def run(self, plan: "Plan", inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
+        """None for a request that it cannot take."""
+
+
+@dataclass(slots=True)
+class Route:
+    """How a signature runs at present. All its plans share one, and the race changes it while they run."""
+
+    runtime: str  # that holds the model: "tensorflow" or "tflite"
+    alone: Threads = Threads.POOL
+    crowded: Threads = Threads.POOL
+    shortcut: Shortcut | None = None
+    note: str = ""  # why the race ended as it did
+    speedup: float = 1.0  # of the shortcut, as the race measured it
+    demoted: bool = False  # the shortcut once gave a wrong answer
+
+    @property
+    def engine(self) -> str:
+        return self.runtime if self.shortcut is None else "openvino"
+
+
+class Plan:
+    def __init__(
+        self, backend: Backend, signature: Signature, facts: Facts, route: Route,
+        sent: Collection[str], wanted: Sequence[str],
+    ) -> None:  # fmt: skip
+        self.signature, self.facts, self.route = signature, facts, route
+        known = wanted and set(wanted) <= signature.outputs.keys()
+        self._defaults = _defaults(signature, facts, sent, wanted if known else signature.outputs)
+        self.outputs = _chosen_outputs(signature, wanted)
+        self.inputs = sorted([*sent, *self._defaults])
+        self._call = backend.bind(
+            [signature.inputs[alias].name for alias in self.inputs],
+            [signature.outputs[alias].name for alias in self.outputs],
+        )
+        # A default is not part of a request's rows.
+        self.row_shapes = None if self._defaults or not sent else facts.row_shapes
+
+    def run(self, inputs: Tensors, crowded: bool = False, timeout: float | None = None) -> dict[str, Array]:
+        """`crowded` says that other runs want the cores too. `timeout`, in seconds, stops only open-ended graphs."""
+        if self._defaults:
+            inputs = {**self._defaults, **inputs}
+        route, shortcut = self.route, self.route.shortcut
+        if shortcut is not None and (outputs := shortcut.run(self, inputs, crowded, timeout)) is not None:
+            return outputs
+        return self.run_reference(inputs, route.crowded if crowded else route.alone, timeout)
+
+    def run_reference(self, inputs: Tensors, threads: Threads, timeout: float | None = None) -> dict[str, Array]:
+        try:
+            arrays = self._call.run([inputs[alias] for alias in self.inputs], threads, timeout)
+        except SalverError as error:
+            raise self._explained(error, inputs) from None
+        return dict(zip(self.outputs, arrays, strict=True))
+
+    def _explained(self, error: SalverError, inputs: Tensors) -> SalverError:
+        for position, (alias, dtype) in enumerate(zip(self.inputs, self._call.dtypes, strict=True)):
+            sent = inputs[alias]
+            if sent.dtype != dtype.numpy:
+                label = BY_NUMPY[sent.dtype].label if sent.dtype in BY_NUMPY else sent.dtype
+                return InvalidArgument(
+                    f"Expects arg[{position}] to be {dtype.label} but {label} is provided. "
+                    f"Send input '{clip(alias)}' as {dtype.name}: nothing is cast."
+                )
+        specs = self.signature.inputs
+        misfits = [
+            f"Input '{clip(alias)}' is {describe(inputs[alias])}, but the signature has {specs[alias]}."
+            for alias in self.inputs
+            if not specs[alias].fits(inputs[alias].shape)
+        ]
+        if misfits and error.code.name not in ("DEADLINE_EXCEEDED", "UNAVAILABLE", "CANCELLED"):
+            return type(error)(f"{' '.join(misfits[:3])} Send it in that shape. The graph failed with: {error}")
+        return error
+
+
+def _chosen_outputs(signature: Signature, wanted: Sequence[str]) -> list[str]:
+    chosen: list[str] = []
+    for alias in wanted:
+        if alias not in signature.outputs:
+            raise InvalidArgument(
+                f"output tensor alias not found in signature: {clip(alias)}. "
+                f"Its outputs are: {listing(signature.outputs)}."
+            )
+        if alias in chosen:
+            raise InvalidArgument(f"duplicate output tensor alias: {clip(alias)}. Name each output once.")
+        chosen.append(alias)
+    return chosen or list(signature.outputs)
+
+
+def missing_inputs(signature: Signature, facts: Facts, sent: Collection[str], outputs: Collection[str]) -> set[str]:
+    """The inputs that a request must add. With an unknown name in it, none may be left out: that is likely a typo."""
+    absent = signature.inputs.keys() - sent
+    if any(alias not in signature.inputs for alias in sent):
+        return absent
+    needed = {alias for output in outputs for alias in facts.needs.get(output, signature.inputs)}
+    return (absent & needed) - signature.defaults.keys()
+
+
+def _defaults(signature: Signature, facts: Facts, sent: Collection[str], outputs: Collection[str]) -> dict[str, Array]:
+    """The values of the inputs that were left out. Raises, in upstream's order, if the names are wrong."""
+    extra, absent = set(sent) - signature.inputs.keys(), signature.inputs.keys() - sent
+    missing = missing_inputs(signature, facts, sent, outputs)
+    if not extra and not missing:
+        return {alias: from_proto(signature.defaults[alias]) for alias in absent if alias in signature.defaults}
+    advice = f"The signature takes {listing(f'{alias} {spec}' for alias, spec in signature.inputs.items()) or 'none'}."
+    if len(sent) > len(signature.inputs) or (len(sent) < len(signature.inputs) and not signature.defaults):
+        raise InvalidArgument(
+            f"input size does not match signature: {len(sent)}!={len(signature.inputs)}. "
+            f"Sent extra: {{{listing(extra, ',')}}}. Missing but required: {{{listing(absent, ',')}}}. {advice}"
+        )
+    if required := missing - signature.defaults.keys():
+        unknown = f" The request has {listing(extra)}." if extra else ""
+        raise InvalidArgument(
+            f"Input {listing(required)} not found in request and no default value provided.{unknown} {advice}"
+        )
+    raise InvalidArgument(f"Inputs contains invalid name: {listing(extra)}. {advice}")

@@ -1,0 +1,179 @@
+"""A SavedModel in a TensorFlow session, loaded by the same C++ loader as in TF Serving."""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from salver.engines.backend import Threads
+from salver.engines.native import Output, api, buffer_of, checked, status_error
+from salver.engines.native_tensors import from_native, to_native
+from salver.errors import InvalidArgument, Unavailable, Unimplemented, clip
+from salver.graph.flat import split_name
+from salver.wire.dtypes import BY_NUMBER, Array, DType
+from salver.wire.messages import Message, OpList, RunOptions
+
+_ANY_NUMBER_OF_THREADS = 1_000_000  # TensorFlow's own default
+
+
+class _Handles:
+    """The native session and graph. Each call holds a reference, so they are freed only after the last one."""
+
+    def __init__(self, session: int, graph: int) -> None:
+        self.session, self.graph = session, graph
+        weakref.finalize(self, _free, session, graph).atexit = False
+
+
+def _free(session: int, graph: int) -> None:
+    tf = api()
+    with checked() as status:
+        tf.CloseSession(session, status)
+        tf.DeleteSession(session, status)
+        tf.DeleteGraph(graph)
+
+
+class Session:
+    def __init__(self, folder: Path, tags: Collection[str], config: bytes) -> None:
+        tf = api()
+        options, graph = tf.NewSessionOptions(), tf.NewGraph()
+        c_tags = (ctypes.c_char_p * len(tags))(*(tag.encode() for tag in tags))
+        try:
+            with checked() as status:
+                tf.SetConfig(options, config, len(config), status)
+            with checked() as status:
+                # An absolute path, or TensorFlow could take it for a URI.
+                path = os.fsencode(folder.absolute())
+                session = tf.LoadSessionFromSavedModel(options, None, path, c_tags, len(tags), graph, None, status)
+        except BaseException:
+            tf.DeleteGraph(graph)
+            raise
+        finally:
+            tf.DeleteSessionOptions(options)
+        self._handles: _Handles | None = _Handles(session, graph)
+        self.on_gpu = b"GPU" in self._device_types()
+
+    def handles(self) -> _Handles:
+        handles = self._handles
+        if handles is None:
+            raise Unavailable("The model has been unloaded.")
+        return handles
+
+    def close(self) -> None:
+        self._handles = None
+
+    def bind(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str] = ()) -> "SessionCall":
+        return SessionCall(self, feeds, fetches, targets)
+
+    def extend(self, graph_def: Message, prefix: str, links: Mapping[str, str]) -> None:
+        """Add a graph under `prefix/`. `links` maps placeholders in it to the tensors that they stand for."""
+        tf, handles = api(), self.handles()
+        options = tf.NewImportGraphDefOptions()
+        try:
+            tf.ImportGraphDefOptionsSetPrefix(options, prefix.encode())
+            for placeholder, tensor in links.items():
+                tf.ImportGraphDefOptionsAddInputMapping(options, placeholder.encode(), 0, _output(handles, tensor))
+            with buffer_of(graph_def.SerializeToString()) as buffer, checked() as status:
+                tf.GraphImportGraphDef(handles.graph, buffer, options, status)
+        finally:
+            tf.DeleteImportGraphDefOptions(options)
+
+    def _device_types(self) -> list[bytes]:
+        tf = api()
+        with checked() as status:
+            devices = tf.SessionListDevices(self.handles().session, status)
+            types = [tf.DeviceListType(devices, index, status) for index in range(tf.DeviceListCount(devices))]
+            tf.DeleteDeviceList(devices)
+        return types
+
+
+class SessionCall:
+    """Feeds and fetches, looked up once. Any number of threads may run it at a time."""
+
+    def __init__(self, session: Session, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> None:
+        handles = session.handles()
+        self._session = session
+        self._feeds = (Output * len(feeds))(*(_output(handles, name) for name in feeds))
+        self._fetches = (Output * len(fetches))(*(_output(handles, name) for name in fetches))
+        self._targets = (ctypes.c_void_p * len(targets))(*(_operation(handles, name) for name in targets))
+        self._inputs_type, self._outputs_type = ctypes.c_void_p * len(feeds), ctypes.c_void_p * len(fetches)
+        self.dtypes = [_dtype(output, name) for output, name in zip(self._feeds, feeds, strict=True)]
+        for output, name in zip(self._fetches, fetches, strict=True):
+            _dtype(output, name)
+
+    def run(self, arrays: Sequence[Array], threads: Threads, timeout: float | None = None) -> list[Array]:
+        tf, handles = api(), self._session.handles()
+        inputs, outputs, status = self._inputs_type(), self._outputs_type(), tf.NewStatus()
+        timed = None if threads is not Threads.POOL or timeout is None else _options(max(1, round(timeout * 1000)))
+        try:
+            for position, (array, dtype) in enumerate(zip(arrays, self.dtypes, strict=True)):
+                if array.dtype != dtype.numpy:
+                    raise InvalidArgument(f"Expects arg[{position}] to be {dtype.label}")
+                inputs[position] = to_native(array, dtype)
+            if threads is Threads.ONE:
+                tf.cap_threads(1)
+            tf.SessionRun(
+                handles.session, timed if threads is Threads.POOL else _on_calling_thread(),
+                self._feeds, inputs, len(inputs),
+                self._fetches, outputs, len(outputs),
+                self._targets, len(self._targets),
+                None, status,
+            )  # fmt: skip
+            if tf.GetCode(status):
+                raise status_error(status)
+            return [from_native(tensor) for tensor in outputs]
+        finally:
+            if threads is Threads.ONE:
+                tf.cap_threads(_ANY_NUMBER_OF_THREADS)
+            for tensor in inputs[:] + outputs[:]:
+                tf.DeleteTensor(tensor)
+            tf.DeleteStatus(status)
+            if timed:
+                tf.DeleteBuffer(timed)
+            del handles  # or a traceback would keep the model in memory
+
+
+def _options(timeout_in_ms: int = 0, inter_op_thread_pool: int = 0) -> int:
+    data = RunOptions(timeout_in_ms=timeout_in_ms, inter_op_thread_pool=inter_op_thread_pool).SerializeToString()
+    buffer: int = api().NewBufferFromString(data, len(data))
+    return buffer
+
+
+@cache
+def _on_calling_thread() -> int:
+    return _options(inter_op_thread_pool=-1)
+
+
+def _operation(handles: _Handles, name: str) -> int:
+    operation: int | None = None if "\0" in name else api().GraphOperationByName(handles.graph, name.encode())
+    if not operation:
+        raise InvalidArgument(
+            f"The graph has no tensor {clip(name)!r}, which the signature names."
+            if name
+            else "The signature has a sparse or ragged tensor, which cannot be sent. Export its parts as plain tensors."
+        )
+    return operation
+
+
+def _output(handles: _Handles, tensor_name: str) -> Output:
+    name, port = split_name(tensor_name)
+    operation = _operation(handles, name)
+    if port >= api().OperationNumOutputs(operation):
+        raise InvalidArgument(f"The graph has no tensor {clip(tensor_name)!r}: its op has fewer outputs.")
+    return Output(operation, port)
+
+
+def _dtype(output: Output, name: str) -> DType:
+    dtype = BY_NUMBER.get(api().OperationOutputType(output))
+    if dtype is None:
+        raise Unimplemented(f"Tensor {clip(name)} is a resource or a variant, which cannot be sent.")
+    return dtype
+
+
+def registered_ops() -> dict[str, Message]:
+    """The OpDef of every op that this process can run, by name."""
+    buffer = api().GetAllOpList()
+    serialized = ctypes.string_at(buffer.contents.data, buffer.contents.length)
+    api().DeleteBuffer(buffer)
+    return {op.name: op for op in OpList.FromString(serialized).op}

@@ -1,0 +1,61 @@
+"""How models are loaded and run."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from salver.savedmodel.reader import SERVE_TAGS
+from salver.wire.messages import ConfigProto
+
+EngineChoice: TypeAlias = Literal["auto", "tensorflow", "openvino"]
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+@cache
+def usable_cpus() -> int:
+    """The CPUs that this process may be scheduled on, or its container's quota if that is less."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cpus, cpu_quota(_CGROUP) or cpus)
+
+
+def cpu_quota(cgroup: Path) -> int | None:
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, then v1
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            return math.ceil(quota / period) if quota > 0 else None
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class EngineSettings:
+    tags: tuple[str, ...] = SERVE_TAGS
+    engine: EngineChoice = "auto"
+    intra_op_threads: int = 0  # 0 for every usable CPU; TensorFlow keeps the first model's counts for all
+    inter_op_threads: int = 0
+    gpu_memory_fraction: float = 0.0  # 0 to grow on demand
+    session_config: bytes = b""  # a serialized ConfigProto; the fields above override it where they are set
+    prefer_tflite: bool = False
+    tflite_interpreters: int = 0  # 0 for one on each usable CPU
+    op_libraries: tuple[str, ...] = ()  # paths of `.so` files, or names of packages
+
+    @property
+    def threads(self) -> int:
+        from_config: int = ConfigProto.FromString(self.session_config).intra_op_parallelism_threads
+        return max(0, self.intra_op_threads) or max(0, from_config) or usable_cpus()
+
+    def config_proto(self) -> bytes:
+        config = ConfigProto.FromString(self.session_config)
+        config.intra_op_parallelism_threads = self.threads
+        config.inter_op_parallelism_threads = (
+            self.inter_op_threads or config.inter_op_parallelism_threads or usable_cpus()
+        )
+        if self.gpu_memory_fraction:
+            config.gpu_options.per_process_gpu_memory_fraction = self.gpu_memory_fraction
+        elif not config.gpu_options.per_process_gpu_memory_fraction:
+            config.gpu_options.allow_growth = True
+        serialized: bytes = config.SerializeToString()
+        return serialized

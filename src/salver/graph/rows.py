@@ -1,0 +1,39 @@
+"""Whether a graph treats the rows of a batch independently, so that several requests can share one run.
+
+This is a proof from structure: the batch axis is followed through the ops in `row_rules`, and any other op that
+touches a request's data ends it. Trying sample inputs would prove nothing: `where(max(x) > 1e6, 0, x)` passes them.
+
+It holds for requests that fit the shapes stated in the graph, have one dim 0 in all inputs, and agree in the rest.
+"""
+
+from salver.graph.flat import FEED, FlatGraph, Node, Tensor
+from salver.graph.row_rules import RULES, Kind, Value
+
+
+def keeps_rows_apart(graph: FlatGraph) -> bool:
+    shapes = [feed.shape for feed in graph.feeds.values()]
+    if not shapes or any(shape is not None and shape[:1] != (-1,) for shape in shapes):
+        return False
+    values: dict[Node, Value] = {}
+
+    def value_of(tensor: Tensor) -> Value:
+        value = values.get(tensor.node, Kind.MIXED)  # absent on the back edge of a loop
+        if isinstance(value, range):
+            return Kind.ROWS if tensor.port in value else Kind.MIXED
+        return value
+
+    for node in graph.nodes:
+        values[node] = _value(node, [value_of(tensor) for tensor in node.inputs])
+        if values[node] is Kind.MIXED:
+            return False
+    return all(value_of(fetch) is Kind.ROWS for fetch in graph.fetches.values())
+
+
+def _value(node: Node, inputs: list[Value]) -> Value:
+    if node.op == FEED:
+        return Kind.ROWS
+    if all(value is Kind.FIXED for value in inputs):
+        return Kind.FIXED
+    if Kind.MIXED in inputs or node.op not in RULES:
+        return Kind.MIXED
+    return RULES[node.op](node, inputs) or Kind.MIXED
