@@ -5,14 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from salver.errors import SalverError
+    from salver.exporting.pipeline import export
 
 # Each name is imported on first use, so that a client never pays for the server.
 _HOMES = {
     "SalverError": "salver.errors",
+    "export": "salver.exporting.pipeline",
 }
 
 __all__ = [
     "SalverError",
+    "export",
 ]
 
 

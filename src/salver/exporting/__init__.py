@@ -1,1 +1,1 @@
-"""Training files to SavedModels."""
+"""Keras files, TF1 graphs and live models to verified SavedModels."""

@@ -1,0 +1,113 @@
+"""The steps that need TensorFlow: load, wrap, save and verify."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from salver.exporting import heads, samples, saving, verifying
+from salver.exporting.endpoints import Endpoint, from_live, plain_spec, renamed
+from salver.exporting.failures import blaming
+from salver.exporting.images import taking_image_bytes
+from salver.exporting.keras_files import load_keras_file
+from salver.exporting.legacy_imports import keras_2_imports
+from salver.exporting.options import CLASSIFY_SIGNATURE, REGRESS_SIGNATURE, Options
+from salver.exporting.samples import Arrays
+from salver.exporting.sources import GraphFile, KerasFile
+from salver.exporting.tf1 import graph_endpoint
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
+
+log = logging.getLogger(__name__)
+
+
+def build(source: Any, options: Options, folder: Path, model_name: str) -> None:
+    """Fill `folder` with a SavedModel that gives the answers of `source`, or raise."""
+    with _loaded(source, options) as model:
+        model, batches = _with_test_inputs(model, source, options)
+        endpoints = _signatures(model, options)
+        cases = [{name: _inputs_for(endpoint, batch) for name, endpoint in endpoints.items()} for batch in batches]
+        _step("Writing the SavedModel")
+        functions = saving.trace(endpoints)
+        # Saving comes first, so that a model with state starts from the same one on both sides.
+        saving.save(functions, endpoints, folder)
+        _step("Comparing it with the original")
+        _verify(folder, endpoints, cases, options)
+    if saving.changes_state(functions):
+        log.info("No warm-up file was written, since every call changes this model's state.")
+    else:
+        saving.write_warmup(folder, model_name, endpoints, cases[0])
+
+
+@contextmanager
+def _loaded(source: Any, options: Options) -> Iterator[Endpoint]:
+    if isinstance(source, GraphFile):
+        _step(f"Reading {source.path.name}")
+        with graph_endpoint(source, options) as endpoint:
+            yield endpoint
+    elif isinstance(source, KerasFile):
+        _step(f"Reading {source.path.name}" + (f" with Keras {source.keras}" if source.keras else ""))
+        # Custom layers may import Keras as late as their first call, so the redirection lasts to the end.
+        with keras_2_imports() if source.keras == 2 and options.load.builder else nullcontext():
+            yield renamed(from_live(load_keras_file(source, options.load)), options.inputs, options.outputs)
+    else:
+        yield renamed(from_live(source), options.inputs, options.outputs)
+
+
+def _with_test_inputs(model: Endpoint, source: Any, options: Options) -> tuple[Endpoint, list[Arrays]]:
+    """The model as requests will meet it, and batches to try it on. The first is fit to warm a server up with."""
+    fixed_rows = {spec.shape[0] for spec in model.inputs.values() if spec.shape.rank} - {None}
+    image_input = None
+    if options.image.wanted:
+        # For a TF1 graph, a bare name picks a tensor and names nothing.
+        chosen = [name for name, old in options.inputs.items() if old or not isinstance(source, GraphFile)]
+        model, image_input = taking_image_bytes(model, options.image, chosen)
+    specs = {name: plain_spec(spec) for name, spec in model.inputs.items()}
+    if options.sample is not None:
+        return model, [samples.fitted(options.sample, specs)]
+    # One row fits any server's batching limit. Two show that the graph has not fixed the batch size.
+    return model, [samples.made_up(specs, rows, image_input) for rows in sorted(fixed_rows)[:1] or (1, 2)]
+
+
+def _signatures(model: Endpoint, options: Options) -> dict[str, Endpoint]:
+    score = options.score
+    on_examples = {}
+    if score.classify:
+        on_examples[CLASSIFY_SIGNATURE] = heads.classifier(model, score)
+    if score.regress:
+        on_examples[REGRESS_SIGNATURE] = heads.regressor(model, score)
+    # As with an Estimator, a Classify or Regress call need not name its signature, unless Predict holds the default.
+    default = {DEFAULT_SIGNATURE: next(iter(on_examples.values()))} if on_examples else {}
+    return default | on_examples | {options.signature: heads.with_labels(model, score) if score.labels else model}
+
+
+def _inputs_for(endpoint: Endpoint, batch: Arrays) -> Arrays:
+    return batch if endpoint.method == PREDICT_METHOD else {heads.EXAMPLES_INPUT: samples.as_examples(batch)}
+
+
+def _verify(folder: Path, endpoints: Mapping[str, Endpoint], cases: list[dict[str, Arrays]], options: Options) -> None:
+    made_up = options.sample is None
+    failure = ("a made-up input", "Pass a real one with --sample FILE.") if made_up else ("the --sample", "")
+    difference, answers = 0.0, []
+    with verifying.opened(folder) as run_export:
+        for name, inputs in (call for case in cases for call in case.items()):
+            with blaming(f"The original model fails on {failure[0]}", failure[1]):
+                expected = verifying.run_original(endpoints[name], inputs)
+            actual = run_export(name, inputs)
+            difference = max(difference, verifying.largest_difference(expected, actual, options.tolerance))
+            answers.append(expected)
+    log.info("Verified against the original: the largest difference is %.3g.", difference)
+    if made_up and len(cases) > 1 and _all_alike(answers):
+        log.warning("The made-up inputs all got one constant answer, which proves little. Pass --sample FILE.")
+
+
+def _all_alike(answers: list[Arrays]) -> bool:
+    """Whether each output is a single value throughout, as from a detector that finds nothing."""
+    outputs = ([answer[name].ravel() for answer in answers if name in answer] for name in set[str]().union(*answers))
+    return all(len(np.unique(np.concatenate(arrays))) <= 1 for arrays in outputs)
+
+
+def _step(text: str) -> None:
+    log.info("%s", text, extra={"step": True})

@@ -1,0 +1,183 @@
+"""One form for every kind of source: named tensors in, named tensors out."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from salver.errors import FailedPrecondition, InvalidArgument, Unimplemented, clip, listing
+from salver.exporting.failures import blaming
+from salver.exporting.keras_files import keras_of
+from salver.exporting.options import Aliases
+from salver.savedmodel.signatures import PREDICT_METHOD, TensorSpec
+
+Tensors: TypeAlias = dict[str, Any]
+Specs: TypeAlias = dict[str, Any]  # of tf.TensorSpec, in the model's own order
+
+_WRAP_IT = "tf.function(lambda x: model(x), input_signature=[tf.TensorSpec([None, ...], tf.float32, name='x')])"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """A signature to be. Called eagerly, `call` runs the original model; traced, it builds the graph to save."""
+
+    inputs: Specs
+    outputs: Specs
+    call: Callable[[Tensors], Tensors]
+    method: str = PREDICT_METHOD
+    owner: Any = None  # an object to save along, for resources that the graph finds by name
+
+
+def from_live(model: Any) -> Endpoint:
+    if keras := keras_of(model):
+        return _from_keras(model, keras)
+    if isinstance(model, tf.types.experimental.Callable):
+        return _from_function(model)
+    raise InvalidArgument(
+        f"Cannot export a {type(model).__name__}. Pass a path, a Keras model, or a tf.function with an input_signature."
+    )
+
+
+def renamed(endpoint: Endpoint, inputs: Aliases, outputs: Aliases) -> Endpoint:
+    new_in, new_out = _new_names(endpoint.inputs, inputs, "input"), _new_names(endpoint.outputs, outputs, "output")
+
+    def call(tensors: Tensors) -> Tensors:
+        results = endpoint.call({old: tensors[new] for old, new in new_in.items()})
+        return {new: results[old] for old, new in new_out.items()}
+
+    return replace(
+        endpoint,
+        inputs={new: endpoint.inputs[old] for old, new in new_in.items()},
+        outputs={new: endpoint.outputs[old] for old, new in new_out.items()},
+        call=call,
+    )
+
+
+def plain_spec(spec: Any) -> TensorSpec:
+    shape = None if spec.shape.rank is None else tuple(-1 if size is None else size for size in spec.shape)
+    return TensorSpec("", spec.dtype.name, shape)
+
+
+def describe(specs: Specs) -> str:
+    return ", ".join(f"{clip(name)} {plain_spec(spec)}" for name, spec in specs.items())
+
+
+def _from_keras(model: Any, keras: int) -> Endpoint:
+    if keras == 3 and not isinstance(model, tf.__internal__.tracking.Trackable):
+        raise FailedPrecondition("Keras is running on another backend. Set KERAS_BACKEND=tensorflow to export.")
+    if not getattr(model, "inputs", None):
+        raise FailedPrecondition(
+            "The model does not declare its inputs, being subclassed or never built. Start it with keras.Input, or "
+            f"export (or have --builder return) {_WRAP_IT}."
+        )
+    # A Sequential model of Keras 3 has neither `input` nor `output_names`.
+    structure = getattr(model, "input", model.inputs[0])
+    input_names = model.input_names if keras == 2 else [tensor.name for tensor in model.inputs]
+    output_names = getattr(model, "output_names", None) or [model.layers[-1].name]
+    specs = [_keras_spec(tensor) for tensor in model.inputs]
+
+    def run(*tensors: Any) -> Any:
+        return model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
+
+    return _traced(run, dict(zip(_names(structure, input_names, "input"), specs, strict=True)), output_names)
+
+
+def _keras_spec(tensor: Any) -> Any:
+    spec = getattr(tensor, "type_spec", None) or tf.TensorSpec(tensor.shape, tensor.dtype)
+    if not isinstance(spec, tf.TensorSpec) or getattr(tensor, "sparse", False) or getattr(tensor, "ragged", False):
+        raise _not_dense("input", tensor.name)
+    return tf.TensorSpec(spec.shape, spec.dtype)
+
+
+def _from_function(function: Any) -> Endpoint:
+    if not isinstance(function, tf.types.experimental.ConcreteFunction):
+        fix = "Give it an input_signature, or export its get_concrete_function(...)."
+        with blaming("The tf.function cannot be traced without arguments", fix):
+            function = function.get_concrete_function()
+    structure = function.structured_input_signature
+    leaves = tf.nest.flatten(structure)
+    names = _names(structure, [getattr(leaf, "name", None) for leaf in leaves], "input")
+    # The other leaves are Python values, fixed when the function was traced.
+    specs = {name: leaf for name, leaf in zip(names, leaves, strict=True) if isinstance(leaf, tf.TypeSpec)}
+    for name, spec in specs.items():
+        if not isinstance(spec, tf.TensorSpec):
+            raise _not_dense("input", name)
+    if not specs:
+        raise InvalidArgument("The tf.function takes no tensors, and a server needs at least one input.")
+
+    def run(*tensors: Any) -> Any:
+        given = dict(zip(specs, tensors, strict=True))
+        values = [given.get(name, leaf) for name, leaf in zip(names, leaves, strict=True)]
+        args, kwargs = tf.nest.pack_sequence_as(structure, values)
+        return function(*args, **kwargs)
+
+    return _traced(run, {name: tf.TensorSpec(spec.shape, spec.dtype) for name, spec in specs.items()}, [])
+
+
+def _traced(run: Callable[..., Any], inputs: Specs, output_names: Sequence[str]) -> Endpoint:
+    with blaming("TensorFlow cannot turn the model into a graph", "Its layers must use only TensorFlow operations."):
+        graph = tf.function(run).get_concrete_function(*inputs.values())
+    results = graph.structured_outputs
+    names = _names(results, output_names, "output")
+    outputs = {}
+    for name, result in zip(names, tf.nest.flatten(results), strict=True):
+        if not isinstance(result, tf.Tensor):
+            raise _not_dense("output", name)
+        outputs[name] = tf.TensorSpec(result.shape, result.dtype)
+
+    def call(tensors: Tensors) -> Tensors:
+        results = (run if tf.executing_eagerly() else graph)(*(tensors[name] for name in inputs))
+        return dict(zip(names, tf.nest.flatten(results), strict=True))
+
+    return Endpoint(inputs, outputs, call)
+
+
+def _names(structure: Any, own_names: Sequence[str | None], kind: str) -> list[str]:
+    """A distinct name for each leaf: its key in a dict, else its own name, else its position."""
+    names: list[str] = []
+    for position, key in enumerate(_keys(structure)):
+        name = stem = key or (own_names[position] if position < len(own_names) else None) or f"{kind}_{position}"
+        repeats = 0
+        while name in names:
+            repeats += 1
+            name = f"{stem}_{repeats}"
+        names.append(name)
+    return names
+
+
+def _keys(structure: Any, key: str | None = None) -> Iterator[str | None]:
+    """The nearest key above each leaf, in the order of `tf.nest.flatten`."""
+    if isinstance(structure, Mapping):
+        for name in sorted(structure):
+            yield from _keys(structure[name], str(name))
+    elif isinstance(structure, list | tuple):
+        for name, item in zip(getattr(structure, "_fields", [key] * len(structure)), structure, strict=True):
+            yield from _keys(item, name)
+    else:
+        yield from [key] * len(tf.nest.flatten(structure))
+
+
+def _not_dense(kind: str, name: str) -> Unimplemented:
+    return Unimplemented(
+        f"The {kind} {clip(name)} is not a dense tensor, which is all that a request or an answer can hold. "
+        "Export a tf.function that converts it."
+    )
+
+
+def _new_names(specs: Specs, aliases: Aliases, kind: str) -> dict[str, str]:
+    """The new name for each old one. Bare names go by position, and NEW=OLD leaves the rest as they are."""
+    have = f"The model's {kind}s are {describe(specs)}."
+    by_old = {old: new for new, old in aliases.items() if old is not None}
+    if aliases and not by_old:
+        if len(aliases) != len(specs):
+            raise InvalidArgument(f"--{kind}s needs {len(specs)} names in order, or NEW=OLD. {have}")
+        return dict(zip(specs, aliases, strict=True))
+    if len(by_old) != len(aliases):
+        raise InvalidArgument(f"--{kind}s takes either bare names or NEW=OLD with each OLD once. {have}")
+    if unknown := by_old.keys() - specs.keys():
+        raise InvalidArgument(f"--{kind}s takes NEW=OLD, and there is no {kind} {listing(unknown)}. {have}")
+    names = {old: by_old.get(old, old) for old in specs}
+    if len(set(names.values())) != len(names):
+        raise InvalidArgument(f"--{kind}s gives two {kind}s the same name. {have}")
+    return names

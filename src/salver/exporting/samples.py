@@ -1,0 +1,111 @@
+"""The inputs that an export is verified and warmed up with: the user's, or made up."""
+
+import io
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from salver.errors import InvalidArgument, clip, listing
+from salver.exporting.options import local_path, read_file
+from salver.savedmodel.signatures import TensorSpec
+from salver.wire.dtypes import BY_NAME, FLOATS, Array, shape_text, string_array
+from salver.wire.examples import FeatureKind, serialize_example
+
+Arrays: TypeAlias = dict[str, Array]
+
+# The size given to a free dim, by the tensor's rank. Images must outlast a deep network's pooling.
+_FREE_SIZES = {4: 224}
+_FREE_SIZE = 32
+
+
+def read_sample(sample: Any, image_bytes: bool) -> Any:
+    """A value, or values by name. A path names a `.npy` or `.npz` file, or an image for `--image_bytes`."""
+    if not isinstance(sample, str | os.PathLike):
+        return sample
+    path = local_path(sample)
+    data = read_file(path)
+    if image_bytes and path.suffix not in (".npy", ".npz"):
+        return [data]
+    try:
+        loaded = np.load(io.BytesIO(data))
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InvalidArgument(
+            f"--sample takes a .npy or .npz file of numbers or text, or an image with --image_bytes; {path} is neither."
+        ) from None
+
+
+def fitted(sample: Any, specs: Mapping[str, TensorSpec]) -> Arrays:
+    values = sample if isinstance(sample, Mapping) else {next(iter(specs)): sample}
+    if values.keys() != specs.keys():
+        raise InvalidArgument(f"--sample must hold one array for each input, by name: {listing(specs)}.")
+    return {name: _fitted(name, values[name], spec) for name, spec in specs.items()}
+
+
+def made_up(specs: Mapping[str, TensorSpec], rows: int, image_input: str | None) -> Arrays:
+    random = np.random.default_rng(rows)
+    return {
+        name: _images(rows, random) if name == image_input else _values(spec, _shape(name, spec, rows), random)
+        for name, spec in specs.items()
+    }
+
+
+def as_examples(arrays: Arrays) -> Array:
+    """One serialized `tf.Example` for each row."""
+    rows = min(map(len, arrays.values()))
+    return string_array(
+        [serialize_example({name: _feature(array, row) for name, array in arrays.items()}) for row in range(rows)]
+    )
+
+
+def _feature(array: Array, row: int) -> tuple[FeatureKind, list[Any]]:
+    values = array[row : row + 1].ravel()
+    if array.dtype == object:
+        return "bytes_list", values.tolist()
+    if array.dtype in FLOATS:
+        return "float_list", values.astype(np.float32).tolist()
+    return "int64_list", values.astype(np.int64).tolist()
+
+
+def _fitted(name: str, value: Any, spec: TensorSpec) -> Array:
+    try:
+        array = np.asarray(value, BY_NAME[spec.dtype].numpy)
+        if spec.dtype == "string":
+            array = string_array(
+                [item if isinstance(item, bytes) else item.encode() for item in array.flat], array.shape
+            )
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        raise InvalidArgument(f"--sample gives {clip(name)} values that do not make a {spec}.") from None
+    if not spec.fits(array.shape) or array.size == 0:
+        raise InvalidArgument(f"--sample gives {clip(name)} the shape {shape_text(array.shape)}, and it takes {spec}.")
+    return array
+
+
+def _shape(name: str, spec: TensorSpec, rows: int) -> tuple[int, ...]:
+    if spec.shape is None:
+        raise InvalidArgument(f"The input {clip(name)} has no stated shape to make up a test from. Pass --sample FILE.")
+    free = _FREE_SIZES.get(len(spec.shape), _FREE_SIZE)
+    return tuple(size if size != -1 else free if axis else rows for axis, size in enumerate(spec.shape))
+
+
+def _values(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    dtype = BY_NAME[spec.dtype].numpy
+    if dtype in FLOATS:
+        return np.asarray(random.random(shape), dtype)
+    # Integers are often indices into a table, and only 0 and 1 are in every table. Bytes are pixels.
+    numbers = np.asarray(random.integers(256 if spec.dtype == "uint8" else 2, size=shape))
+    return (
+        string_array([b"%d" % number for number in numbers.flat], shape) if dtype.kind == "O" else numbers.astype(dtype)
+    )
+
+
+def _images(rows: int, random: np.random.Generator) -> Array:
+    files = [io.BytesIO() for _ in range(rows)]
+    for row, file in enumerate(files):
+        blocks = Image.fromarray(random.integers(256, size=(7, 7, 3), dtype=np.uint8))
+        blocks.resize((_FREE_SIZES[4],) * 2, Image.Resampling.NEAREST).save(file, "JPEG" if row % 2 else "PNG")
+    return string_array([file.getvalue() for file in files])

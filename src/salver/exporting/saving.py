@@ -1,0 +1,120 @@
+"""Writing endpoints as a SavedModel, with its warm-up file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from salver.errors import Unimplemented
+from salver.exporting.endpoints import Endpoint
+from salver.exporting.failures import blaming
+from salver.exporting.heads import EXAMPLES_INPUT
+from salver.exporting.samples import Arrays
+from salver.savedmodel.reader import graph_nodes
+from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD
+from salver.savedmodel.warmup import WARMUP_FILE
+from salver.wire.messages import PredictionLog
+from salver.wire.tensors import to_proto
+from salver.wire.tfrecord import frame_record
+
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_WRITING_OPS = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign", "LookupTableInsert", "LookupTableRemove")
+
+
+def trace(endpoints: Mapping[str, Endpoint]) -> dict[str, Any]:
+    with blaming("TensorFlow cannot build the signatures"):
+        functions = {name: _concrete(endpoint) for name, endpoint in endpoints.items()}
+    # Such a graph would pass verification here, where the Python function exists, and fail on every server.
+    if _ops(functions) & _PYTHON_OPS:
+        raise Unimplemented(
+            "The model calls Python through tf.py_function or tf.numpy_function, which a SavedModel cannot hold. "
+            "Rewrite that step with TensorFlow operations."
+        )
+    return functions
+
+
+def changes_state(functions: Mapping[str, Any]) -> bool:
+    return any(op.startswith(_WRITING_OPS) for op in _ops(functions))
+
+
+def save(functions: Mapping[str, Any], endpoints: Mapping[str, Endpoint], folder: Path) -> None:
+    """Only what the signatures use is saved: no optimizer, and none of the per-layer graphs that slow a load."""
+    root = tf.Module()
+    root.weights = list({id(each): each for function in functions.values() for each in function.variables}.values())
+    root.tables = [table for function in functions.values() for table in _tables(function)]
+    root.owners = [endpoint.owner for endpoint in endpoints.values() if endpoint.owner is not None]
+    with blaming("TensorFlow cannot save the model"):
+        tf.saved_model.save(root, str(folder), dict(functions))
+    _correct_signatures(folder, endpoints)
+
+
+def write_warmup(
+    folder: Path, model_name: str, endpoints: Mapping[str, Endpoint], inputs: Mapping[str, Arrays]
+) -> None:
+    path = folder / WARMUP_FILE
+    path.parent.mkdir(exist_ok=True)
+    logs = (_warmup_log(model_name, name, endpoint.method, inputs[name]) for name, endpoint in endpoints.items())
+    path.write_bytes(b"".join(map(frame_record, logs)))
+
+
+def _concrete(endpoint: Endpoint) -> Any:
+    def signature(*tensors: Any) -> Any:
+        return endpoint.call(dict(zip(endpoint.inputs, tensors, strict=True)))
+
+    specs = [
+        tf.TensorSpec(endpoint.inputs[alias].shape, endpoint.inputs[alias].dtype, name)
+        for alias, name in _argument_names(endpoint).items()
+    ]
+    return tf.function(signature, autograph=False).get_concrete_function(*specs)
+
+
+def _argument_names(endpoint: Endpoint) -> dict[str, str]:
+    """By alias. TensorFlow makes an op's name and a Python keyword of each, so not every alias will do."""
+    return {
+        alias: alias if alias.isascii() and alias.isidentifier() and alias[0] != "_" else f"salver_input_{position}"
+        for position, alias in enumerate(endpoint.inputs)
+    }
+
+
+def _ops(functions: Mapping[str, Any]) -> set[str]:
+    return {node.op for function in functions.values() for node in graph_nodes(function.graph.as_graph_def())}
+
+
+def _tables(function: Any) -> list[Any]:
+    """A function holds only the handles of its lookup tables. TensorFlow links each back to its table, privately."""
+    links = (getattr(handle, "_parent_trackable", None) for handle in function.captured_inputs)
+    return [table for link in links if link and (table := link()) is not None]
+
+
+def _correct_signatures(folder: Path, endpoints: Mapping[str, Endpoint]) -> None:
+    """Put in what `tf.saved_model.save` cannot write: methods other than Predict, and any text as an input's alias."""
+    path = folder / "saved_model.pb"
+    model = SavedModel.FromString(path.read_bytes())
+    corrected = False
+    for name, endpoint in endpoints.items():
+        signature = model.meta_graphs[0].signature_def[name]
+        corrected |= signature.method_name != endpoint.method or set(signature.inputs) != set(endpoint.inputs)
+        signature.method_name = endpoint.method
+        for alias, argument in _argument_names(endpoint).items():
+            if alias != argument:
+                signature.inputs[alias].CopyFrom(signature.inputs[argument])
+                del signature.inputs[argument]
+    if corrected:
+        path.write_bytes(model.SerializeToString(deterministic=True))
+        (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and no longer true
+
+
+def _warmup_log(model_name: str, signature: str, method: str, inputs: Arrays) -> bytes:
+    log = PredictionLog()
+    if method == PREDICT_METHOD:
+        request = log.predict_log.request
+        for alias, array in inputs.items():
+            request.inputs[alias].CopyFrom(to_proto(array))
+    else:
+        request = (log.classify_log if method == CLASSIFY_METHOD else log.regress_log).request
+        for example in inputs[EXAMPLES_INPUT]:
+            request.input.example_list.examples.add().ParseFromString(example)
+    request.model_spec.name, request.model_spec.signature_name = model_name, signature
+    return bytes(log.SerializeToString())
