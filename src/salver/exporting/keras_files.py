@@ -5,18 +5,18 @@ import json
 import re
 import runpy
 import sys
-import tempfile
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverError, clip
+from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverError, listing
 from salver.exporting.failures import blaming, gist
+from salver.exporting.links import linked
 from salver.exporting.options import LoadOptions
-from salver.exporting.sources import KerasFile
+from salver.exporting.sources import KerasFile, custom_classes
 
 _PACKAGES = {2: "tf_keras", 3: "keras"}
 _UNKNOWN_OBJECT = re.compile(r"(?:Unknown [\w ]+:|Could not locate \w+) '([^']+)'")
@@ -50,9 +50,9 @@ def _explaining_load(path: Path, file: KerasFile) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if unknown := _UNKNOWN_OBJECT.findall(str(error)):
+        if unknown := _UNKNOWN_OBJECT.findall(str(error))[-1:] or custom_classes(file.config):
             raise FailedPrecondition(
-                f"{path} uses {clip(unknown[-1])}, which is not part of Keras. "
+                f"{path} uses {listing(unknown)}, which Keras does not know. "
                 "Pass --builder module:function, naming a function that loads the file with its custom objects."
             ) from error
         raise InvalidArgument(
@@ -63,14 +63,9 @@ def _explaining_load(path: Path, file: KerasFile) -> Iterator[None]:
 
 @contextmanager
 def _named_for_keras(file: KerasFile) -> Iterator[str]:
-    """Keras picks a format by the name, yet old versions wrote HDF5 under any name, `.keras` included."""
-    if not file.suffix:
-        yield str(file.path)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        link = Path(folder, f"model{file.suffix}")
-        link.symlink_to(file.path.resolve())
-        yield str(link)
+    """Old versions wrote HDF5 under any name, `.keras` included."""
+    with linked(file.path, f"model{file.suffix}") if file.suffix else nullcontext(file.path) as path:
+        yield str(path)
 
 
 def _with_weights(model: Any, file: KerasFile) -> Any:

@@ -1,5 +1,7 @@
 """Writing endpoints as a SavedModel, with its warm-up file."""
 
+import keyword
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -71,11 +73,16 @@ def _concrete(endpoint: Endpoint) -> Any:
 
 
 def _argument_names(endpoint: Endpoint) -> dict[str, str]:
-    """By alias. TensorFlow makes an op's name and a Python keyword of each, so not every alias will do."""
+    """By alias. TensorFlow makes an op's name and a lower-case Python parameter of each, so not every alias will do."""
+    lowered = [alias.lower() for alias in endpoint.inputs]
     return {
-        alias: alias if alias.isascii() and alias.isidentifier() and alias[0] != "_" else f"salver_input_{position}"
-        for position, alias in enumerate(endpoint.inputs)
+        alias: alias if _is_parameter(lower) and lowered.count(lower) == 1 else f"salver_input_{position}"
+        for position, (alias, lower) in enumerate(zip(endpoint.inputs, lowered, strict=True))
     }
+
+
+def _is_parameter(name: str) -> bool:
+    return bool(re.fullmatch(r"[a-z][a-z0-9_]*", name)) and not keyword.iskeyword(name) and name != "self"
 
 
 def _ops(functions: Mapping[str, Any]) -> set[str]:

@@ -131,7 +131,7 @@ def _damaged(path: Path, error: Exception) -> DataLoss:
 def _newest_checkpoint(folder: Path) -> Path:
     state = folder / "checkpoint"
     # The state file often holds an absolute path from the machine that trained, so only its last part is of use.
-    if state.is_file() and (match := re.search(rb'^model_checkpoint_path: ".*?([^/\\]+)"', state.read_bytes(), re.M)):
+    if state.is_file() and (match := re.search(rb'^model_checkpoint_path: ".*?([^/\\"]+)"', state.read_bytes(), re.M)):
         newest = folder / match[1].decode(errors="replace")
         if Path(f"{newest}.index").exists():
             return newest
@@ -169,7 +169,7 @@ def _with_architecture(file: KerasFile, load: LoadOptions) -> KerasFile:
             f"{file.path} holds only weights. Pass --architecture FILE.json (from `model.to_json()`), "
             "or --builder module:function to build the model in Python."
         )
-    if not load.allow_lambda and (names := set(_lambdas(file.config))):
+    if not load.allow_lambda and (names := _lambdas(file.config)):
         raise FailedPrecondition(
             f"{load.architecture or file.path} has Lambda layers ({listing(names)}), and loading them runs code from "
             "the file. If you trust it, pass --allow_lambda."
@@ -189,16 +189,33 @@ def _read_architecture(path: Path) -> dict[str, Any]:
     return config
 
 
-def _lambdas(config: Any, layer: str = "unnamed") -> Iterator[str]:
-    """The names of the layers that carry Python code, however deeply they are nested."""
+def custom_classes(config: Any) -> set[str]:
+    """The classes from outside Keras that a `.keras` file names. Older formats do not say where a class is from."""
+    return {
+        str(item.get("class_name"))
+        for _, item in _objects(config)
+        if item.get("registered_name") and not str(item.get("module")).startswith(("keras", "tf_keras", "builtins"))
+    }
+
+
+def _lambdas(config: Any) -> set[str]:
+    """The names of the layers that carry Python code."""
+    return {
+        layer
+        for layer, item in _objects(config)
+        for key, value in item.items()
+        # Keras 2 marks bytecode with keys such as `function_type`, in Lambda layers and in RNN cell wrappers.
+        if (key == "class_name" or key.endswith("_type")) and value in ("Lambda", "__lambda__", "lambda")
+    }
+
+
+def _objects(config: Any, layer: str = "unnamed") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Every dict in an architecture, however deeply nested, with the name of the layer that it belongs to."""
     if isinstance(config, dict):
         if isinstance(config.get("config"), dict):
             layer = str(config["config"].get("name", layer))
-        # Keras 2 marks bytecode with keys such as `function_type`, in Lambda layers and in RNN cell wrappers.
-        kinds = [value for key, value in config.items() if key == "class_name" or key.endswith("_type")]
-        if any(kind in ("Lambda", "__lambda__", "lambda") for kind in kinds):
-            yield layer
+        yield layer, config
         config = list(config.values())
     if isinstance(config, list):
         for item in config:
-            yield from _lambdas(item, layer)
+            yield from _objects(item, layer)

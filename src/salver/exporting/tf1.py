@@ -1,8 +1,7 @@
 """TF1 checkpoints and frozen graphs."""
 
 import re
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +12,8 @@ from google.protobuf.message import DecodeError
 from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound, clip, listing
 from salver.exporting.endpoints import Endpoint, Tensors
 from salver.exporting.failures import blaming
+from salver.exporting.freezing import frozen_function, table_initializers
+from salver.exporting.links import linked
 from salver.exporting.options import Aliases, Options, read_file
 from salver.exporting.sources import GraphFile
 
@@ -30,19 +31,26 @@ def graph_endpoint(file: GraphFile, options: Options) -> Iterator[Endpoint]:
         saver = v1.train.import_meta_graph(meta_graph, clear_devices=True)
     if not options.inputs or not options.outputs:
         raise FailedPrecondition(
-            f"A TF1 graph does not say how it is called. Pass --inputs ALIAS=TENSOR and --outputs ALIAS=TENSOR. "
+            "A TF1 graph does not say how it is called. Pass --inputs ALIAS=TENSOR and --outputs ALIAS=TENSOR. "
             f"{_suggestions(graph)}"
         )
     feeds, fetches = _tensors(graph, options.inputs), _tensors(graph, options.outputs)
-    _check_needs(feeds, fetches, file)
+    needed = _needed_ops(feeds, fetches)
+    _check_needs(needed, file)
     session = v1.Session(graph=graph)
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            with graph.as_default(), blaming(f"Cannot restore {file.checkpoint or file.path}", "Copy all its files."):
-                if saver and file.checkpoint:
-                    saver.restore(session, str(file.checkpoint.absolute()))
-                _save_v1(session, feeds, fetches, folder)
-            yield _endpoint(session, feeds, fetches, folder)
+        if saver and file.checkpoint:
+            fix = "Copy all its files again."
+            with (
+                blaming(f"Cannot restore {file.checkpoint}", fix),
+                linked(file.checkpoint.parent) as folder,
+                graph.as_default(),
+            ):
+                saver.restore(session, str(folder / file.checkpoint.name))
+        with blaming("Cannot fill the graph's lookup tables", "Put their files where the graph looks for them."):
+            session.run(table_initializers(needed))
+        with frozen_function(session, feeds, fetches, table_initializers(needed)) as (owner, function):
+            yield _endpoint(session, feeds, fetches, owner, function)
     finally:
         session.close()
 
@@ -68,7 +76,8 @@ def _fix_placeholders(graph_def: Any, feed: Mapping[str, Any]) -> None:
     for name, value in feed.items():
         node = placeholders.get(name.removesuffix(":0"))
         if node is None:
-            raise NotFound(f"--feed names {clip(name)}, but the graph's placeholders are {listing(placeholders)}.")
+            known = listing(other for other in placeholders if not _TRAINING_SCOPE.search(other))
+            raise NotFound(f"--feed names {clip(name)}, but the graph's placeholders are {known}.")
         dtype = tf.as_dtype(node.attr["dtype"].type)
         with blaming(f"--feed gives {clip(name)} a value that is no {dtype.name}"):
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
@@ -100,14 +109,18 @@ def _suggestions(graph: Any) -> str:
     return f"Its placeholders: {placeholders}. Its last tensors: {last}."
 
 
-def _check_needs(feeds: Tensors, fetches: Tensors, file: GraphFile) -> None:
-    """Refuse outputs that depend on a placeholder that nobody fills, or on weights that the file lacks."""
+def _needed_ops(feeds: Tensors, fetches: Tensors) -> set[Any]:
     fed = {tensor.name for tensor in feeds.values()}
     pending, needed = [tensor.op for tensor in fetches.values() if tensor.name not in fed], set()
     while pending:
         if (op := pending.pop()) not in needed:
             needed.add(op)
             pending += [tensor.op for tensor in op.inputs if tensor.name not in fed] + op.control_inputs
+    return needed
+
+
+def _check_needs(needed: set[Any], file: GraphFile) -> None:
+    """Refuse outputs that depend on a placeholder that nobody fills, or on weights that the file lacks."""
     if unfed := [op.outputs[0].name for op in needed if op.type == "Placeholder"]:
         raise FailedPrecondition(
             f"The outputs also depend on {listing(unfed)}. Add each to --inputs, or fix it with --feed TENSOR=VALUE."
@@ -116,49 +129,17 @@ def _check_needs(feeds: Tensors, fetches: Tensors, file: GraphFile) -> None:
         raise InvalidArgument(f"{file.path} is not frozen: it lacks its weights. Export the checkpoint instead.")
 
 
-def _save_v1(session: Any, feeds: Tensors, fetches: Tensors, folder: str) -> None:
-    graph = session.graph
-    # A frozen graph has lost its collections, so its tables' initializers go by their type.
-    initializers = graph.get_collection(v1.GraphKeys.TABLE_INITIALIZERS) or [
-        op
-        for op in graph.get_operations()
-        if op.type.startswith(("InitializeTable", "LookupTableImport"))
-        if not _TRAINING_SCOPE.search(op.name)
-    ]
-    init_op = tf.group(initializers)
-    session.run(init_op)
-    for stale in ("saved_model_main_op", "legacy_init_op", "saved_model_assets"):
-        graph.clear_collection(stale)
-    builder = v1.saved_model.Builder(folder)
-    builder.add_meta_graph_and_variables(
-        session,
-        ["serve"],
-        {"run": v1.saved_model.predict_signature_def(_numbered(feeds), _numbered(fetches))},
-        assets_collection=graph.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
-        main_op=init_op if initializers else None,
-    )
-    builder.save()
-
-
-def _numbered(tensors: Tensors) -> Tensors:
-    """An alias may be any text, but these become Python keywords."""
-    return {f"tensor_{position}": tensor for position, tensor in enumerate(tensors.values())}
-
-
-def _endpoint(session: Any, feeds: Tensors, fetches: Tensors, folder: str) -> Endpoint:
-    """TensorFlow's loader lifts a TF1 SavedModel into a function, which can be wrapped like any other model."""
-    with blaming("TensorFlow cannot turn the graph into a function"):
-        loaded = tf.saved_model.load(folder)
-
+def _endpoint(
+    session: Any, feeds: Tensors, fetches: Tensors, owner: Any, function: Callable[[Tensors], Tensors]
+) -> Endpoint:
     def call(tensors: Tensors) -> Tensors:
-        if tf.executing_eagerly():
-            results = session.run(fetches, {tensor: tensors[alias].numpy() for alias, tensor in feeds.items()})
-            return {alias: tf.constant(results[alias], outputs[alias].dtype) for alias in fetches}
-        results = loaded.signatures["run"](**_numbered({alias: tensors[alias] for alias in feeds}))
-        return {alias: results[key] for alias, key in zip(fetches, _numbered(fetches), strict=True)}
+        if not tf.executing_eagerly():
+            return function(tensors)
+        results = session.run(fetches, {tensor: tensors[alias].numpy() for alias, tensor in feeds.items()})
+        return {alias: tf.constant(results[alias], outputs[alias].dtype) for alias in fetches}
 
     inputs, outputs = (
         {alias: tf.TensorSpec(tensor.shape, tensor.dtype.base_dtype) for alias, tensor in group.items()}
         for group in (feeds, fetches)
     )
-    return Endpoint(inputs, outputs, call, owner=loaded)
+    return Endpoint(inputs, outputs, call, owner=owner)

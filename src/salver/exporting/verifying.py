@@ -10,6 +10,7 @@ import tensorflow as tf
 from salver.errors import FailedPrecondition, clip
 from salver.exporting.endpoints import Endpoint
 from salver.exporting.failures import blaming
+from salver.exporting.links import linked
 from salver.exporting.samples import Arrays
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.wire.dtypes import FLOATS, Array, describe
@@ -38,9 +39,10 @@ def opened(folder: Path) -> Iterator[Callable[[str, Arrays], Arrays]]:
         }
 
     try:
-        with session.graph.as_default(), blaming("The export does not load", "Nothing was published."):
-            signatures = tf.compat.v1.saved_model.load(session, SERVE_TAGS, str(folder)).signature_def
-        yield run
+        with linked(folder) as path:
+            with session.graph.as_default(), blaming("The export does not load", "Nothing was published."):
+                signatures = tf.compat.v1.saved_model.load(session, SERVE_TAGS, str(path)).signature_def
+            yield run
     finally:
         session.close()
 
