@@ -4,18 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from salver.client.asynchronous import AsyncClient
+    from salver.client.blocking import Client
+    from salver.client.caicloud import GRPCClient
+    from salver.client.tensor_protos import make_ndarray, make_tensor_proto
+    from salver.engines.local import load
     from salver.errors import SalverError
     from salver.exporting.pipeline import export
 
 # Each name is imported on first use, so that a client never pays for the server.
 _HOMES = {
+    "AsyncClient": "salver.client.asynchronous",
+    "Client": "salver.client.blocking",
+    "GRPCClient": "salver.client.caicloud",
     "SalverError": "salver.errors",
     "export": "salver.exporting.pipeline",
+    "load": "salver.engines.local",
+    "make_ndarray": "salver.client.tensor_protos",
+    "make_tensor_proto": "salver.client.tensor_protos",
 }
 
 __all__ = [
+    "AsyncClient",
+    "Client",
+    "GRPCClient",
     "SalverError",
     "export",
+    "load",
+    "make_ndarray",
+    "make_tensor_proto",
 ]
 
 

@@ -1,0 +1,34 @@
+"""The flags that reach a server, for `call` and `show`."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from salver.client.blocking import Client
+
+PEM_FLAGS = ("ca_cert", "client_cert", "client_key")
+
+
+def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("with a server").add_argument
+    add("--label", metavar="LABEL", help="a version's label, such as stable")
+    add("--timeout", type=float, default=60.0, metavar="SECONDS", help="default: 60")
+    add("--retries", type=int, default=3, metavar="N", help="while the server is unavailable; default: 3")
+    add("--auth_token_file", metavar="FILE", help="holds a bearer token")
+    add("--tls", action="store_true", help="use TLS for gRPC; for REST, write https://")
+    add("--ca_cert", metavar="FILE", help="the authority to trust")
+    add("--client_cert", metavar="FILE", help="for mutual TLS")
+    add("--client_key", metavar="FILE", help="likewise")
+
+
+def connect(address: str, options: argparse.Namespace) -> "Client":
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its log only repeats the error that we print
+    from salver.client.blocking import Client
+    from salver.model.files import read_bytes
+
+    token_file = options.auth_token_file
+    token = read_bytes(Path(token_file)).decode("utf-8-sig", errors="replace") if token_file else None
+    files = {name: getattr(options, name) for name in PEM_FLAGS}
+    return Client(address, timeout=options.timeout, retries=options.retries, token=token, tls=options.tls, **files)

@@ -1,0 +1,149 @@
+"""What `show` finds out about a model, from its files or from a server."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from salver.errors import InvalidArgument
+from salver.graph.features import FeatureSpec, parsed_features
+from salver.graph.flat import FlatGraph, GraphIndex, ancestors
+from salver.savedmodel.completeness import missing_assets, missing_variables
+from salver.savedmodel.ops import ops_used, package_for
+from salver.savedmodel.reader import holds_model, read_saved_model, unreadable
+from salver.savedmodel.signatures import PREDICT_METHOD, Signature, callable_signatures
+from salver.savedmodel.versions import find_model, version_names, versions_in
+from salver.wire.messages import Message
+
+_EXAMPLE_PARSERS = frozenset({"ParseExample", "ParseExampleV2", "ParseSingleExample"})
+_IMAGE_DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeGif", "DecodeImage", "DecodeAndCropJpeg"})
+_CONTROL_FLOW = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Case", "StatelessCase"})
+
+
+@dataclass(frozen=True, slots=True)
+class SignatureReport:
+    """A server does not say what a graph does with its inputs, so its reports have only the signature."""
+
+    signature: Signature
+    features: Mapping[str, FeatureSpec] = field(default_factory=dict)
+    example_inputs: Collection[str] = ()
+    image_inputs: Collection[str] = ()  # those whose bytes, or one of whose features, get decoded as an image
+
+
+@dataclass(frozen=True, slots=True)
+class GraphReport:
+    tags: list[str]
+    signatures: Mapping[str, SignatureReport]
+    tensorflow_version: str = ""
+    packages: Mapping[str, list[str]] = field(default_factory=dict)  # to the ops that need them
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    name: str
+    source: str  # a folder or an address
+    version: int | None
+    versions: list[dict[str, Any]]  # each has "version"; from a server, also "state" and "error"
+    graphs: list[GraphReport]
+    missing_files: list[str] = field(default_factory=list)
+
+
+def models_under(path: Path) -> list[str]:
+    """The models' names, if `path` is a folder of base paths or SavedModels."""
+    with suppress(OSError):
+        if not holds_model(path) and not versions_in(path):
+            return sorted(entry.name for entry in path.iterdir() if _is_model(entry))
+    return []
+
+
+def _is_model(path: Path) -> bool:
+    return path.is_dir() and (holds_model(path) or any(map(holds_model, versions_in(path).values())))
+
+
+def report_on_files(path: Path, version: int | None) -> Report:
+    folder = find_model(path, version)
+    meta_graphs = read_saved_model(folder).meta_graphs
+    absolute = folder.absolute() if folder.name not in ("", "..") else folder.resolve()
+    number = next(iter(version_names([absolute.name])), None)
+    try:
+        numbers = [] if number is None else sorted(versions_in(absolute.parent))
+        checks = (missing_variables, missing_assets)
+        missing = {name for meta_graph in meta_graphs for check in checks for name in check(folder, meta_graph)}
+    except OSError as error:
+        raise unreadable(error) from None
+    return Report(
+        name=(absolute if number is None else absolute.parent).name,
+        source=str(folder),
+        version=number,
+        versions=[{"version": each} for each in numbers],
+        graphs=[_graph_report(meta_graph) for meta_graph in meta_graphs],
+        missing_files=sorted(missing),
+    )
+
+
+def _graph_report(meta_graph: Message) -> GraphReport:
+    ops = ops_used(meta_graph)
+    packages: dict[str, list[str]] = {}
+    for op in sorted(ops):
+        if package := package_for(op):
+            packages.setdefault(package, []).append(op)
+    # Flattening is the one step whose time grows with the graph, and most graphs need none.
+    index = GraphIndex(meta_graph) if ops & (_EXAMPLE_PARSERS | _IMAGE_DECODERS) else None
+    signatures = {
+        name: _signature_report(signature, index)
+        for name, signature in callable_signatures(meta_graph.signature_def).items()
+    }
+    info = meta_graph.meta_info_def
+    return GraphReport(list(info.tags), signatures, info.tensorflow_version, packages)
+
+
+def _signature_report(signature: Signature, index: GraphIndex | None) -> SignatureReport:
+    takes_strings = any(spec.dtype == "string" for spec in signature.inputs.values())
+    # Early exporters misstate the input of a classify or regress signature.
+    if index is not None and (takes_strings or signature.method_name != PREDICT_METHOD):
+        with suppress(InvalidArgument):  # a signature that names absent tensors still gets its table
+            graph = FlatGraph(index, signature)
+            examples, images = (_inputs_reaching(graph, ops) for ops in (_EXAMPLE_PARSERS, _IMAGE_DECODERS))
+            return SignatureReport(signature, parsed_features(graph), examples, images)
+    return SignatureReport(signature)
+
+
+def _inputs_reaching(graph: FlatGraph, ops: frozenset[str]) -> list[str]:
+    if not any(node.op in ops for node in graph.with_nested()):
+        return []
+    readers = [node for node in graph.nodes if node.op in ops]
+    sources = set(ancestors(readers or [node for node in graph.nodes if node.op in _CONTROL_FLOW]))
+    return [alias for alias, tensor in graph.feeds.items() if tensor.node in sources]
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    return {
+        "name": report.name,
+        "source": report.source,
+        "version": report.version,
+        "versions": report.versions,
+        "missing_files": report.missing_files,
+        "graphs": [
+            {
+                "tags": graph.tags,
+                "tensorflow_version": graph.tensorflow_version,
+                "packages": graph.packages,
+                "signatures": {name: _signature_data(each) for name, each in graph.signatures.items()},
+            }
+            for graph in report.graphs
+        ],
+    }
+
+
+def _signature_data(report: SignatureReport) -> dict[str, Any]:
+    signature = report.signature
+    return {
+        "method_name": signature.method_name,
+        "inputs": {
+            alias: asdict(spec) | {"required": alias not in signature.defaults}
+            for alias, spec in signature.inputs.items()
+        },
+        "outputs": {alias: asdict(spec) for alias, spec in signature.outputs.items()},
+        "features": {name: asdict(feature) for name, feature in report.features.items()},
+    }

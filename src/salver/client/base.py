@@ -1,0 +1,55 @@
+"""What the blocking and the asyncio client have in common."""
+
+from salver.client.calls import Call
+from salver.client.endpoint import Endpoint, PemFile
+from salver.client.protocol import Protocol
+from salver.errors import FailedPrecondition
+
+
+class BaseClient:
+    def __init__(
+        self,
+        address: str,
+        *,
+        timeout: float | None = 60.0,
+        retries: int = 3,
+        token: str | None = None,
+        tls: bool = False,
+        ca_cert: PemFile = None,
+        client_cert: PemFile = None,
+        client_key: PemFile = None,
+    ) -> None:
+        """Nothing is sent until the first call.
+
+        address: `host:port` for gRPC; `http://...` or `https://...` for REST.
+        timeout: seconds for a whole call, retries included; None for no limit. Each call can pass its own.
+        retries: how often a request is sent again after Unavailable; 0 for never.
+        token: sent as `authorization: Bearer ...`.
+        tls: use TLS for gRPC. Any of the three PEM files implies it.
+        ca_cert: the authority to trust, in place of the public ones.
+        client_cert, client_key: for a server that verifies its clients.
+        """
+        self._endpoint = Endpoint(address, tls, ca_cert, client_cert, client_key, token)
+        self._protocol = _protocol_for(self._endpoint)
+        self._timeout, self._retries = timeout, retries
+        self._closed = False
+        self._call()  # a bad timeout or count is reported here, not at the first call
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._endpoint.address!r})"
+
+    def _call(self, timeout: float | None = None, retries: int | None = None) -> Call:
+        if self._closed:
+            raise FailedPrecondition("This client is closed. Make a new one.")
+        timeout = self._timeout if timeout is None else timeout
+        return Call(self._endpoint.address, timeout, self._retries if retries is None else retries)
+
+
+def _protocol_for(endpoint: Endpoint) -> Protocol:
+    if endpoint.is_rest:
+        from salver.client.rest_protocol import RestProtocol
+
+        return RestProtocol()
+    from salver.client.grpc_protocol import GrpcProtocol
+
+    return GrpcProtocol()

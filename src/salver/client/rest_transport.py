@@ -1,0 +1,131 @@
+"""Bytes to a REST server and back, and HTTP's failures as Salver's."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+from salver import errors
+from salver.client.calls import Send
+from salver.client.endpoint import Endpoint, Misdirected
+from salver.client.json_values import parse_reply
+from salver.errors import DeadlineExceeded, InvalidArgument, SalverError, clip
+
+# Where several errors share a status, the last one listed stands for it.
+_KINDS: list[type[SalverError]] = SalverError.__subclasses__()
+_KINDS += (errors.TooLarge, errors.InvalidArgument, errors.Aborted, errors.Internal)
+_BY_STATUS = {kind.http_status: kind for kind in _KINDS} | {502: errors.Unavailable}
+
+
+class RestTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._client = httpx.Client(**_settings(endpoint))
+
+    def send(self, request: Send) -> bytes:
+        started, chunks = time.monotonic(), []
+        with _translating(self._endpoint), self._client.stream(**_arguments(request)) as response:
+            for chunk in response.iter_bytes():
+                chunks.append(chunk)
+                # httpx's timeout is for each read, so a reply that trickles in would never meet it.
+                if request.timeout is not None and time.monotonic() - started > request.timeout:
+                    raise TimeoutError
+        return _checked(response, b"".join(chunks), self._endpoint)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class AsyncRestTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._client = httpx.AsyncClient(**_settings(endpoint))
+
+    async def send(self, request: Send) -> bytes:
+        with _translating(self._endpoint):
+            async with asyncio.timeout(request.timeout):
+                response = await self._client.request(**_arguments(request))
+        return _checked(response, response.content, self._endpoint)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def _settings(endpoint: Endpoint) -> dict[str, Any]:
+    return {
+        "base_url": endpoint.address,
+        "headers": {"content-type": "application/json", **endpoint.headers},
+        # Loading the public authorities takes longer than a call, so plain HTTP gets a context that trusts none.
+        "verify": _tls_context(endpoint) if endpoint.is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
+    }
+
+
+def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
+    try:
+        authority = endpoint.pem(endpoint.ca_cert)
+        if authority is None:
+            context = httpx.create_ssl_context()
+        else:
+            context = ssl.create_default_context(cadata=authority.decode("ascii", errors="ignore"))
+        if endpoint.client_cert is not None:
+            context.load_cert_chain(endpoint.client_cert, endpoint.client_key, password="")
+    except ssl.SSLError as error:
+        raise InvalidArgument(
+            f"Cannot use the TLS files: {error}. Check that each holds what its name says, and that the key is the "
+            "certificate's own and has no password."
+        ) from None
+    return context
+
+
+def _arguments(request: Send) -> dict[str, Any]:
+    method = "GET" if request.body is None else "POST"
+    return {"method": method, "url": request.path, "content": request.body, "timeout": request.timeout}
+
+
+@contextmanager
+def _translating(endpoint: Endpoint) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.TimeoutException, TimeoutError):
+        raise DeadlineExceeded(f"{endpoint.address} did not answer in time.") from None
+    except (httpx.RequestError, ssl.SSLError) as error:
+        raise _translated(error, endpoint) from None
+
+
+def _translated(error: Exception, endpoint: Endpoint) -> SalverError:
+    reason = clip(str(error) or type(error).__name__, 200).rstrip(".")
+    if "[SSL" in reason and "EOF" not in reason:
+        return endpoint.tls_failure(reason)
+    if isinstance(error, httpx.RemoteProtocolError) and "illegal" in reason:  # HTTP/2's first frame is no status line
+        return _grpc_port(endpoint)
+    if isinstance(error, httpx.RemoteProtocolError | httpx.ReadError | httpx.WriteError):
+        return endpoint.hung_up()
+    return endpoint.unreachable(reason)
+
+
+def _grpc_port(endpoint: Endpoint) -> Misdirected:
+    return Misdirected(
+        f"{endpoint.address} is a gRPC port, not a REST one. "
+        f"Use {httpx.URL(endpoint.address).netloc.decode()} without a scheme, or the server's REST port (usually 8501)."
+    )
+
+
+def _checked(response: httpx.Response, body: bytes, endpoint: Endpoint) -> bytes:
+    is_grpc = "grpc-status" in response.headers or "grpc" in response.headers.get("content-type", "")
+    if is_grpc or response.status_code == httpx.codes.UNSUPPORTED_MEDIA_TYPE:  # as gRPC's specification asks
+        raise _grpc_port(endpoint)
+    if response.status_code == httpx.codes.OK:
+        return body
+    try:
+        message = str(parse_reply(body)["error"])
+    except (ValueError, LookupError, TypeError):
+        message = (
+            f"{endpoint.address} answered {response.status_code} {response.reason_phrase}, "
+            f"and not as a model server does: '{clip(body[:200].decode(errors='replace'))}'"
+        )
+    raise _BY_STATUS.get(response.status_code, errors.Unknown)(message)

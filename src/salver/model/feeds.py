@@ -1,0 +1,77 @@
+"""Users' values to the arrays that a signature takes."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from salver.errors import InvalidArgument, Unimplemented, clip, listing
+from salver.model.casting import cast
+from salver.model.examples import FeatureTypes, is_example, serialized
+from salver.model.files import read_value
+from salver.model.names import alias_of
+from salver.savedmodel.signatures import Signature, TensorSpec
+from salver.wire.dtypes import BY_NAME, STRING, Array
+
+
+def feeds_for(signature: Signature, inputs: Any, feature_types: FeatureTypes) -> dict[str, Array]:
+    """By alias. Inputs that are left out stay out: only the graph knows whether it needs them."""
+    feeds = {}
+    for name, value in _named(inputs, signature).items():
+        alias = alias_of(name, signature.inputs, "input")
+        if alias in feeds:
+            raise InvalidArgument(f"Input '{clip(alias)}' is given twice, by its alias and by its tensor's name.")
+        spec = signature.inputs[alias]
+        if spec.dtype not in BY_NAME or not spec.name:
+            raise Unimplemented(
+                f"Input '{clip(alias)}' is a sparse, ragged or variant tensor, which no array can stand for. "
+                "Export the model with dense inputs."
+            )
+        try:
+            feeds[alias] = _feed(value, spec, feature_types)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"Input '{clip(alias)}': {error}") from None
+    return feeds
+
+
+def _named(inputs: Any, signature: Signature) -> Mapping[str, Any]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    if len(signature.inputs) != 1:
+        raise InvalidArgument(f"Pass the inputs as a dict, by name: {listing(signature.inputs) or 'there are none'}.")
+    return dict.fromkeys(signature.inputs, inputs)
+
+
+def _feed(value: Any, spec: TensorSpec, feature_types: FeatureTypes) -> Array:
+    if spec.dtype != "string" and feature_types and is_example(_first_element(value)):
+        spec = TensorSpec(spec.name, "string", (-1,))  # some early exporters state the parsed feature's type instead
+    if isinstance(value, PathLike):
+        value = read_value(Path(value), spec)
+    if is_example(value) and spec.shape is None:
+        value = [value]
+    dtype = BY_NAME[spec.dtype]
+    # Walking a long list of numbers would take longer than the model does.
+    if dtype is STRING or isinstance(_first_element(value), PathLike):
+        value = _resolved(value, spec, feature_types)
+    array = cast(value, dtype)
+    # Any other misfit goes through: servers do not compare shapes, and old files misstate them.
+    return array[None] if not spec.fits(array.shape) and spec.fits((1, *array.shape)) else array
+
+
+def _first_element(value: Any) -> Any:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value
+
+
+def _resolved(value: Any, spec: TensorSpec, feature_types: FeatureTypes, depth: int = 0) -> Any:
+    """`value`, with its files read and its examples serialized."""
+    if isinstance(value, PathLike):
+        value = read_value(Path(value), spec)
+    if isinstance(value, str | bytes):
+        return value
+    if isinstance(value, list | tuple) and depth < 32:  # deeper than any tensor; the cast refuses it
+        return [_resolved(element, spec, feature_types, depth + 1) for element in value]
+    if is_example(value):
+        return serialized(value, feature_types)
+    return bytes(value) if isinstance(value, bytearray | memoryview) else value
