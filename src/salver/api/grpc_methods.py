@@ -1,0 +1,150 @@
+"""The gRPC methods, as one table of handlers from bytes to bytes. Every gRPC transport serves this table."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import Any, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from salver.api.access import as_salver_error, authenticate, log_access
+from salver.api.settings import ApiSettings
+from salver.errors import Code, InvalidArgument, SalverError, Unimplemented, clip
+from salver.serving import calls
+from salver.serving.catalog import Selector
+from salver.serving.service import Service
+from salver.wire import messages
+from salver.wire.messages import Message
+
+_PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
+_COUNTED = {f"{_PREDICTION}{api}": api for api in ("Predict", "Classify", "Regress")}
+_RELOAD = f"{_MODEL}HandleReloadConfigRequest"
+_MAX_MESSAGE_BYTES = 1024
+
+
+@dataclass(slots=True)
+class GrpcCall:
+    path: str
+    deadline: float | None = None  # on the clock of `time.monotonic`
+    authorization: bytes = b""
+    peer: str = ""
+    model: str = ""  # set by the handler, for the metrics and the log
+
+
+Handler: TypeAlias = Callable[[bytes, GrpcCall], Awaitable[bytes]]
+
+
+class GrpcMethods:
+    def __init__(self, service: Service, settings: ApiSettings) -> None:
+        self.settings, self._service = settings, service
+        predict = partial(calls.predict, content=True) if settings.reply_with_tensor_content else calls.predict
+        kinds = calls.CALLS | {"Predict": calls.CALLS["Predict"]._replace(run=predict)}
+        self.handlers: dict[str, Handler] = {
+            **{f"{_PREDICTION}{api}": partial(self._infer, kind) for api, kind in kinds.items()},
+            f"{_PREDICTION}GetModelMetadata": self._metadata,
+            f"{_MODEL}GetModelStatus": self._status,
+            _RELOAD: self._reload,
+        }
+
+    def admit(self, call: GrpcCall) -> None:
+        """For a transport to call before it reads the request. Raises if the call is refused."""
+        if self.settings.token is not None or self.settings.admin_token is not None:
+            try:
+                authenticate(self.settings, call.authorization, admin=call.path == _RELOAD)
+            except SalverError as error:
+                self._record(call, monotonic(), error.code)
+                raise
+        if call.path not in self.handlers:
+            raise Unimplemented(f"This server has no method {clip(call.path)}.")
+
+    async def answer(self, data: bytes, call: GrpcCall) -> bytes:
+        """The reply to an admitted call. Raises only SalverError."""
+        started, code = monotonic(), Code.CANCELLED
+        try:
+            reply = await self.handlers[call.path](data, call)
+            code = Code.OK
+            return reply
+        except Exception as failure:
+            error = as_salver_error(failure)
+            code = error.code
+            raise error from None
+        finally:
+            self._record(call, started, code)
+
+    def _record(self, call: GrpcCall, started: float, code: Code) -> None:
+        if api := _COUNTED.get(call.path):
+            self._service.count(call.model, api, "GRPC", started, code)
+        if self.settings.access_log:
+            log_access("grpc", call.path, call.model, started, code, call.peer)
+
+    async def _infer(self, kind: calls.CallKind, data: bytes, call: GrpcCall) -> bytes:
+        request = parse(kind.request_class, data)
+        holder = next(iter(request.tasks), None) if kind.log_field == "multi_inference_log" else request
+        if holder is None:
+            raise InvalidArgument("ModelSpec has no name specified: the request has no tasks. Send at least one.")
+        with self._service.catalog.find(self._selector(holder, call)) as servable:
+            return await kind.run(servable, request, call.deadline)
+
+    def _selector(self, request: Message, call: GrpcCall) -> Selector:
+        spec = request.model_spec
+        call.model = name = spec.name
+        if not name and not request.HasField("model_spec") and not self._service.catalog.full_name(name):
+            raise InvalidArgument(f"Missing ModelSpec. {self._service.catalog.advice(name)}")
+        choice = spec.WhichOneof("version_choice")
+        if choice is None:
+            return Selector(name)
+        return Selector(name, spec.version.value) if choice == "version" else Selector(name, None, spec.version_label)
+
+    async def _metadata(self, data: bytes, call: GrpcCall) -> bytes:
+        request = parse(messages.GetModelMetadataRequest, data)
+        if not request.metadata_field:
+            raise InvalidArgument("GetModelMetadataRequest must specify at least one metadata_field: signature_def.")
+        for name in request.metadata_field:
+            if name != "signature_def":
+                raise InvalidArgument(f"Metadata field {clip(name)} is not supported. The only one is signature_def.")
+        servable = self._service.catalog.find(self._selector(request, call))
+        spec = {"name": servable.name, "version": {"value": servable.version}}
+        response = messages.GetModelMetadataResponse(model_spec=spec)
+        response.metadata["signature_def"].Pack(servable.model.signature_map)
+        return serialized(response)
+
+    async def _status(self, data: bytes, call: GrpcCall) -> bytes:
+        return serialized(self._service.status(self._selector(parse(messages.GetModelStatusRequest, data), call)))
+
+    async def _reload(self, data: bytes, call: GrpcCall) -> bytes:
+        request = parse(messages.ReloadConfigRequest, data)
+        if request.config.WhichOneof("config") != "model_config_list":
+            raise InvalidArgument("ServerModelConfig type not supported. Only ModelConfigList is currently supported.")
+        before = [self._first_value(name) for name in request.metric_names]
+        await self._service.manager.apply(request.config, from_file=False)
+        response = messages.ReloadConfigResponse(status={})
+        for name, value in zip(request.metric_names, before, strict=True):
+            response.metric.add(name=name, int64_value_increase=self._first_value(name) - value)
+        return serialized(response)
+
+    def _first_value(self, name: str) -> int:
+        counters = (family for family in self._service.metrics.families if family.kind == "counter")
+        series = next((family.series for family in counters if family.name == name.replace("/", ":")), {})
+        return round(next(iter(series.values()), [0])[0])
+
+
+def parse(message_class: Any, data: bytes) -> Message:
+    try:
+        return message_class.FromString(data)
+    except DecodeError:
+        raise InvalidArgument(
+            "The request does not parse as this method's message. Check the client's stubs."
+        ) from None
+
+
+def serialized(message: Message) -> bytes:
+    data: bytes = message.SerializeToString()
+    return data
+
+
+def status_text(error: SalverError) -> str:
+    """An error's text, short enough for a gRPC trailer."""
+    text = str(error).encode(errors="backslashreplace")
+    suffix = "...TRUNCATED" if len(text) > _MAX_MESSAGE_BYTES else ""
+    return text[:_MAX_MESSAGE_BYTES].decode(errors="ignore").strip() + suffix

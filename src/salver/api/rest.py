@@ -1,0 +1,162 @@
+"""The REST API: a whole request in, a whole reply out. It does no I/O, so any HTTP server can carry it."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import monotonic
+from typing import NamedTuple
+
+import orjson
+
+from salver.api.access import as_salver_error, authenticate, log_access
+from salver.api.rest_routes import route_for
+from salver.api.settings import ApiSettings
+from salver.errors import Code, InvalidArgument, NotFound, SalverError, Unavailable, clip
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE
+from salver.serving.catalog import Selector
+from salver.serving.prometheus import exposition
+from salver.serving.service import Service
+from salver.wire import json_replies
+from salver.wire.compression import inflate
+from salver.wire.json_examples import ExamplesBody
+from salver.wire.json_fast import read_predict_body
+
+Headers = tuple[tuple[bytes, bytes], ...]
+_JSON: Headers = ((b"content-type", b"application/json"),)
+_TEXT: Headers = ((b"content-type", b"text/plain"),)
+_CORS: Headers = ((b"access-control-allow-origin", b"*"), (b"access-control-allow-methods", b"POST, GET"))
+_HEALTH_PATHS = (b"/healthz", b"/readyz")
+# Larger bodies are read, and larger replies written, on a thread, so that small requests do not wait behind them.
+_LARGE_BODY_BYTES = 1 << 20
+_LARGE_REPLY_VALUES = 100_000
+
+
+@dataclass(slots=True)
+class RestRequest:
+    method: str
+    path: bytes  # as it was sent, without the query string
+    headers: Mapping[bytes, bytes]  # by their names in lower case
+    peer: str = ""
+    body: bytes = b""
+    model: str = ""  # set once the path is understood, for the metrics and the log
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Headers
+    body: bytes
+
+
+class RestApi:
+    def __init__(self, service: Service, settings: ApiSettings) -> None:
+        self.settings, self._service = settings, service
+        allowed = b"Content-Type" if settings.token is None else b"Content-Type, Authorization"
+        self._headers = (*_JSON, *_CORS, (b"access-control-allow-headers", allowed)) if settings.cors else _JSON
+        self._metrics_path = settings.metrics_path and settings.metrics_path.encode()
+
+    def admit(self, request: RestRequest) -> None:
+        """For a transport to call before it reads the body. Raises if the request is refused."""
+        if self.settings.token is not None and request.method != "OPTIONS" and request.path not in _HEALTH_PATHS:
+            authenticate(self.settings, request.headers.get(b"authorization", b""))
+
+    def refusal(self, request: RestRequest, error: SalverError) -> Reply:
+        """The reply to a request that a transport gave up on."""
+        self._record(request, "", monotonic(), error.code)
+        return self._error_reply(error)
+
+    async def answer(self, request: RestRequest) -> Reply:
+        """The reply to an admitted request. Never raises."""
+        started, api, code = monotonic(), "", Code.CANCELLED
+        try:
+            if request.path[:4].lower() != b"/v1/" or request.method == "OPTIONS" or request.path == self._metrics_path:
+                reply = await self._answer_outside_api(request)
+            else:
+                action, selector = route_for(request.method, request.path)
+                request.model = selector.name
+                if request.method == "POST":
+                    api = action
+                    reply = Reply(200, self._headers, await self._infer(action, selector, request, started))
+                else:
+                    reply = Reply(200, self._headers, orjson.dumps(self._describe(action, selector)))
+            code = Code.OK
+            return reply
+        except Exception as failure:
+            error = as_salver_error(failure)
+            code = error.code
+            return self._error_reply(error)
+        finally:
+            self._record(request, api, started, code)
+
+    def _error_reply(self, error: SalverError) -> Reply:
+        challenge = ((b"www-authenticate", b"Bearer"),) if error.code is Code.UNAUTHENTICATED else ()
+        return Reply(error.http_status, self._headers + challenge, json_replies.error_reply(str(error)))
+
+    def _record(self, request: RestRequest, api: str, started: float, code: Code) -> None:
+        if request.model:
+            self._service.count(request.model, api, "REST", started, code)
+        if self.settings.access_log:
+            method = f"{request.method} {request.path.decode(errors='replace')}"
+            log_access("rest", method, request.model, started, code, request.peer)
+
+    async def _infer(self, action: str, selector: Selector, request: RestRequest, started: float) -> bytes:
+        body, timeout = request.body, self.settings.rest_timeout
+        if b"gzip" in request.headers.get(b"content-encoding", b"").lower():
+            body = await asyncio.to_thread(inflate, body, self.settings.max_inflated_bytes)
+        deadline = None if timeout is None else started + timeout
+        if action == "predict":
+            return await self._predict(selector, body, deadline)
+        return await self._run_examples(action, selector, body, deadline)
+
+    async def _predict(self, selector: Selector, body: bytes, deadline: float | None) -> bytes:
+        large = len(body) > _LARGE_BODY_BYTES
+        parsed = await asyncio.to_thread(read_predict_body, body) if large else read_predict_body(body)
+        signature, in_rows = parsed.signature_name or DEFAULT_SIGNATURE, parsed.in_rows
+        with self._service.catalog.find(selector) as servable:
+            expected = servable.expected_inputs(signature)
+            inputs = await asyncio.to_thread(parsed.tensors, expected) if large else parsed.tensors(expected)
+            del parsed  # it holds several times the size of the body
+            outputs = await servable.predict(signature, inputs, (), deadline)
+        if sum([array.size for array in outputs.values()]) > _LARGE_REPLY_VALUES:
+            return await asyncio.to_thread(json_replies.predict_reply, outputs, in_rows)
+        return json_replies.predict_reply(outputs, in_rows)
+
+    async def _run_examples(self, action: str, selector: Selector, body: bytes, deadline: float | None) -> bytes:
+        large = len(body) > _LARGE_BODY_BYTES // 16
+        parsed = await asyncio.to_thread(ExamplesBody, body) if large else ExamplesBody(body)
+        signature = parsed.signature_name or DEFAULT_SIGNATURE
+        try:
+            servable = self._service.catalog.find(selector)
+        except SalverError:
+            await asyncio.to_thread(parsed.examples)  # a fault in the body is reported first
+            raise
+        with servable:
+            floats = servable.float_features(signature)
+            examples = await asyncio.to_thread(parsed.examples, floats) if large else parsed.examples(floats)
+            if action == "classify":
+                return json_replies.classify_reply(*await servable.classify(signature, examples, deadline))
+            return json_replies.regress_reply(await servable.regress(signature, examples, deadline))
+
+    def _describe(self, action: str, selector: Selector) -> object:
+        if action == "list":
+            return {"models": self._service.catalog.names()}
+        if action == "status":
+            return json_replies.message_as_json(self._service.status(selector))
+        servable = self._service.catalog.find(selector)
+        return {
+            "model_spec": {"name": servable.name, "signature_name": "", "version": str(servable.version)},
+            "metadata": {"signature_def": json_replies.message_as_json(servable.model.signature_map)},
+        }
+
+    async def _answer_outside_api(self, request: RestRequest) -> Reply:
+        if request.method == "OPTIONS":
+            if not any(scheme in request.headers.get(b"origin", b"") for scheme in (b"http://", b"https://")):
+                raise InvalidArgument("Origin header is missing in CORS preflight.")
+            return Reply(200, self._headers, b"")
+        if request.path == self._metrics_path:
+            return Reply(200, _TEXT, exposition(self._service.current_metrics(), lambda family: family.series))
+        if request.path not in _HEALTH_PATHS:
+            path = clip(request.path.decode(errors="replace"))
+            raise NotFound(f"Nothing is served at {path}. The API is under /v1/models.")
+        if request.path == b"/readyz" and not self._service.accepting:
+            raise Unavailable("The server is shutting down.")
+        return Reply(200, _JSON, b'{"status":"ok"}')

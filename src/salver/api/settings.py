@@ -1,0 +1,18 @@
+"""How the protocols behave."""
+
+from dataclasses import dataclass
+
+DEFAULT_METRICS_PATH = "/monitoring/prometheus/metrics"
+
+
+@dataclass(frozen=True, slots=True)
+class ApiSettings:
+    max_request_bytes: int = 2**31 - 1  # protobuf's own limit, and TF Serving's
+    max_inflated_bytes: int = 100 << 20
+    reply_with_tensor_content: bool = False  # gRPC only
+    rest_timeout: float | None = 30.0  # seconds
+    cors: bool = False
+    metrics_path: str | None = DEFAULT_METRICS_PATH
+    token: str | None = None
+    admin_token: str | None = None
+    access_log: bool = False

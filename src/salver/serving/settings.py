@@ -1,0 +1,23 @@
+"""How the service loads and serves its models, whichever protocol a request comes by."""
+
+from dataclasses import dataclass, field
+
+from salver.engines.settings import EngineSettings
+
+
+@dataclass(frozen=True, slots=True)
+class ServingSettings:
+    engines: EngineSettings = field(default_factory=EngineSettings)
+    check_method_names: bool = False
+    merge_requests: bool = True
+    max_waiting_requests: int = 1024
+
+    poll_seconds: float = 1.0  # between scans for versions; 0 to scan only when a config is applied
+    load_retries: int = 5
+    load_retry_seconds: float = 60.0
+    labels_may_be_unavailable: bool = False
+    warm_up: bool = True
+    warm_up_iterations: int = 1
+
+    batching: bytes | None = None  # a serialized BatchingParameters; None with batching off
+    per_model_batching: bool = False

@@ -1,0 +1,50 @@
+"""Serialized replies of the prediction service."""
+
+import struct
+from collections.abc import Mapping
+from functools import lru_cache
+
+from salver.wire.dtypes import Array
+from salver.wire.fields import field, field_head
+from salver.wire.messages import ModelSpec
+from salver.wire.tensors import tensor_map
+
+_SCORE_TAG, _VALUE_TAG = b"\x15", b"\x0d"  # fields 2 and 1, of 32 bits
+
+
+@lru_cache(maxsize=1024)
+def model_spec(name: str, version: int, signature: str) -> bytes:
+    serialized: bytes = ModelSpec(name=name, version={"value": version}, signature_name=signature).SerializeToString()
+    return serialized
+
+
+def predict_response(outputs: Mapping[str, Array], spec: bytes, content: bool = False) -> bytes:
+    return b"".join([*tensor_map(1, outputs, content=content), field(2, spec)])
+
+
+def examples_response(result: bytes, spec: bytes) -> bytes:
+    """A ClassificationResponse or a RegressionResponse."""
+    return field(1, result) + field(2, spec)
+
+
+def classification_result(labels: Array, scores: Array) -> bytes:
+    flat = labels.ravel().tolist()
+    heads = {label: _class_head(label) for label in set(flat)}
+    classes = [heads[label] + score for label, score in zip(flat, _four_bytes_each(scores), strict=True)]
+    width = labels.shape[1]
+    return b"".join([field(1, b"".join(classes[row * width : (row + 1) * width])) for row in range(len(labels))])
+
+
+def regression_result(values: Array) -> bytes:
+    head = field_head(1, 5) + _VALUE_TAG
+    return b"".join([head + value for value in _four_bytes_each(values)])
+
+
+def _class_head(label: bytes) -> bytes:
+    # A client refuses the whole reply if a label is not UTF-8.
+    inside = field(1, label.decode(errors="backslashreplace").encode()) + _SCORE_TAG
+    return field_head(1, len(inside) + 4) + inside
+
+
+def _four_bytes_each(floats: Array) -> list[bytes]:
+    return [each for (each,) in struct.iter_unpack("4s", floats.tobytes())]

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.paths import CONFORMANCE, LEGACY, UPSTREAM
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["NO_GCE_CHECK"] = "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["SALVER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def all_models(tmp_path_factory):
+    """A folder of every stored SavedModel's base path, each under its own name."""
+    folder = tmp_path_factory.mktemp("models")
+    upstream = (path for path in UPSTREAM.glob("models/saved_model_*") if "tflite" not in path.name)
+    for path in (*CONFORMANCE.glob("models/*"), *LEGACY.glob("models/*"), *upstream):
+        (folder / path.name).symlink_to(path)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(all_models):
+    """One server for every test that leaves it as it found it."""
+    with Server(all_models) as running:
+        yield running
