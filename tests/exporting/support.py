@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -11,9 +10,8 @@ from PIL import Image
 
 from salver.savedmodel.reader import pick_meta_graph, read_saved_model
 from salver.savedmodel.signatures import callable_signatures
+from tests.support.paths import LEGACY
 
-ROOT = Path(__file__).parents[2]
-LEGACY = ROOT / "tests/data/legacy"
 H5 = LEGACY / "h5"
 
 

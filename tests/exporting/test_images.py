@@ -7,6 +7,8 @@ from keras.applications.imagenet_utils import preprocess_input
 
 import salver
 from salver.errors import InvalidArgument
+from salver.savedmodel.warmup import warmup_logs
+from salver.wire.tensors import from_proto
 from tests.exporting.support import encoded, function, interface, run
 
 PIXELS = np.arange(24).reshape(2, 4, 3) * 10
@@ -68,6 +70,13 @@ def test_other_inputs_pass_through_and_a_chosen_name_is_kept(tmp_path):
     folder = salver.export(model, tmp_path / "out", image_bytes=True, inputs="photo=pixels")
     assert interface(folder)[0] == {"key": "float32[-1]", "photo": "string[-1]"}
     assert run(folder, {"key": [2], "photo": [encoded(PIXELS)]})["y"] == [460]
+
+
+def test_a_photo_is_a_sample(tmp_path):
+    photo = tmp_path / "photo.png"
+    photo.write_bytes(encoded(PIXELS))
+    (log,) = warmup_logs(salver.export(echo([None, 8, 8, 3]), tmp_path / "out", image_bytes=True, sample=photo))
+    assert from_proto(log.predict_log.request.inputs["image_bytes"]).tolist() == [photo.read_bytes()]
 
 
 @pytest.mark.parametrize(

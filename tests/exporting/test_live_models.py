@@ -157,11 +157,21 @@ def test_a_sample_stands_in_where_a_made_up_input_fails_and_becomes_the_warm_up(
 
 
 @pytest.mark.parametrize(
-    ("sample", "message"), [({"z": [[1, 2, 3]]}, "by name: x"), ([1, 2], r"shape \[2\]"), ([["a"]], "do not make")]
+    ("sample", "message"),
+    [({"z": [[1, 2, 3]]}, "by name: x"), ([1, 2], r"shape \[2\]"), ([["a"]], "does not fit the input x")],
 )
 def test_a_sample_that_does_not_fit(sample, message, tmp_path):
     with pytest.raises(InvalidArgument, match=message):
         salver.export(doubler(), tmp_path, sample=sample)
+
+
+def test_a_sample_of_several_inputs(tmp_path):
+    np.savez(tmp_path / "both.npz", a=[1], b=[2])
+    (log,) = warmup_logs(salver.export(difference_and_sum(), tmp_path / "out", sample=tmp_path / "both.npz"))
+    assert {name: from_proto(proto) for name, proto in log.predict_log.request.inputs.items()} == {"a": 1, "b": 2}
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "both.npz").read_bytes()[:100])
+    with pytest.raises(InvalidArgument, match=r"not a whole \.npz"):
+        salver.export(difference_and_sum(), tmp_path / "out", sample=tmp_path / "cut.npz")
 
 
 def test_a_model_with_state_is_saved_as_it_was_and_is_not_warmed_up(tmp_path):

@@ -13,7 +13,8 @@ import salver
 from salver.errors import AlreadyExists, FailedPrecondition, InvalidArgument, PermissionDenied
 from salver.exporting.publishing import publish, staging_folder
 from salver.savedmodel.versions import versions_in
-from tests.exporting.support import H5, LEGACY, doubler, function, run
+from tests.exporting.support import H5, doubler, function, run
+from tests.support.paths import LEGACY
 
 
 def test_the_next_number_follows_the_highest(tmp_path):

@@ -8,7 +8,8 @@ import pytest
 
 import salver
 from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound
-from tests.exporting.support import H5, LEGACY
+from tests.exporting.support import H5
+from tests.support.paths import LEGACY
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 22448\n"
 
@@ -94,7 +95,6 @@ def test_architectures_that_are_none(content, message, tmp_path):
         ({"classify": True, "top_k": 0}, "1 or more"),
         ({"tolerance": float("nan")}, "0 or more"),
         ({"feed": {"x": 1}}, "only to TF1"),
-        ({"sample": H5 / "lstm.h5"}, r"\.npy or \.npz"),
     ],
 )
 def test_options_that_make_no_sense(options, message, tmp_path):

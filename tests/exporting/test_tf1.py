@@ -8,7 +8,8 @@ import tensorflow as tf
 
 import salver
 from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound
-from tests.exporting.support import LEGACY, assert_answers, encoded, interface, recorded, run, signatures
+from tests.exporting.support import assert_answers, encoded, interface, recorded, run, signatures
+from tests.support.paths import LEGACY
 
 v1 = tf.compat.v1
 

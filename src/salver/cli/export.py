@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--signature", metavar="NAME", help="default: serving_default")
     add("--inputs", metavar="NAMES", help="new names in order, or NEW=OLD,...; for TF1, ALIAS=TENSOR,...")
     add("--outputs", metavar="NAMES", help="likewise")
-    add("--sample", metavar="FILE", help="a real input to verify and warm up with: .npy, .npz or an image")
+    add("--sample", metavar="FILE", help="a real input to verify and warm up with: .npy, .npz, .json or an image")
     add("--tolerance", type=float, metavar="X", help="the largest difference to accept; default: 1e-4")
     add("--verbose", action="store_true", help="show what TensorFlow and Keras print")
 

@@ -64,7 +64,7 @@ def export(
         load=LoadOptions(None if architecture is None else local_path(architecture), builder, allow_lambda, feed or {}),
         image=ImageOptions(image_bytes, image_size, image_resize, image_scale),
         score=ScoreOptions(read_labels(labels), classify, regress, head, softmax, top_k),
-        sample=read_sample(sample, image_bytes),
+        sample=read_sample(sample),
         tolerance=tolerance,
     )
     base = local_path(base_path)

@@ -4,6 +4,7 @@ import io
 import os
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,8 @@ from PIL import Image
 
 from salver.errors import InvalidArgument, clip, listing
 from salver.exporting.options import local_path, read_file
+from salver.model.casting import cast
+from salver.model.files import read_value
 from salver.savedmodel.signatures import TensorSpec
 from salver.wire.dtypes import BY_NAME, FLOATS, Array, shape_text, string_array
 from salver.wire.examples import FeatureKind, serialize_example
@@ -22,27 +25,28 @@ _FREE_SIZES = {4: 224}
 _FREE_SIZE = 32
 
 
-def read_sample(sample: Any, image_bytes: bool) -> Any:
-    """A value, or values by name. A path names a `.npy` or `.npz` file, or an image for `--image_bytes`."""
+def read_sample(sample: Any) -> Any:
+    """A `.npz` file's arrays. What any other file means depends on the input, so it stays a path for now."""
     if not isinstance(sample, str | os.PathLike):
         return sample
     path = local_path(sample)
     data = read_file(path)
-    if image_bytes and path.suffix not in (".npy", ".npz"):
-        return [data]
+    if path.suffix != ".npz":
+        return path
     try:
-        loaded = np.load(io.BytesIO(data))
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        return dict(np.lib.npyio.NpzFile(io.BytesIO(data)))
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InvalidArgument(
-            f"--sample takes a .npy or .npz file of numbers or text, or an image with --image_bytes; {path} is neither."
+            f"{path} is not a whole .npz file of numbers or text. Write it with numpy.savez."
         ) from None
 
 
 def fitted(sample: Any, specs: Mapping[str, TensorSpec]) -> Arrays:
     values = sample if isinstance(sample, Mapping) else {next(iter(specs)): sample}
     if values.keys() != specs.keys():
-        raise InvalidArgument(f"--sample must hold one array for each input, by name: {listing(specs)}.")
+        raise InvalidArgument(
+            f"--sample must hold an array for each input, as a .npz file does, by name: {listing(specs)}."
+        )
     return {name: _fitted(name, values[name], spec) for name, spec in specs.items()}
 
 
@@ -73,13 +77,11 @@ def _feature(array: Array, row: int) -> tuple[FeatureKind, list[Any]]:
 
 def _fitted(name: str, value: Any, spec: TensorSpec) -> Array:
     try:
-        array = np.asarray(value, BY_NAME[spec.dtype].numpy)
-        if spec.dtype == "string":
-            array = string_array(
-                [item if isinstance(item, bytes) else item.encode() for item in array.flat], array.shape
-            )
-    except (ValueError, TypeError, AttributeError, OverflowError):
-        raise InvalidArgument(f"--sample gives {clip(name)} values that do not make a {spec}.") from None
+        array = cast(read_value(value, spec) if isinstance(value, Path) else value, BY_NAME[spec.dtype])
+    except InvalidArgument as error:
+        raise InvalidArgument(f"--sample does not fit the input {clip(name)}: {error}") from None
+    if not spec.fits(array.shape) and spec.fits((1, *array.shape)):
+        return array[np.newaxis]
     if not spec.fits(array.shape) or array.size == 0:
         raise InvalidArgument(f"--sample gives {clip(name)} the shape {shape_text(array.shape)}, and it takes {spec}.")
     return array

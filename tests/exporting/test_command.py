@@ -1,0 +1,94 @@
+"""`salver export` as it is typed, and the examples in its manual."""
+
+import inspect
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import salver
+from salver.cli.main import main
+from tests.exporting.support import H5, interface
+from tests.support.paths import DIGITS, ROOT
+
+MANUAL = (ROOT / "docs/export.md").read_text("utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """A working folder that looks like the repository's root. The command's changes to the environment end with it."""
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    return tmp_path
+
+
+def test_the_manuals_first_command_prints_what_it_says_and_none_of_tensorflows_noise(checkout):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    command = [sys.executable, "-m", *shlex.split(blocks("sh")[0])]
+    done = subprocess.run(command, capture_output=True, text=True, env=env | {"KERAS_BACKEND": "jax"})
+    # The last digits depend on the CPU.
+    assert re.sub(r"is [\d.]+e-0[6-9]\.", "is 0.", done.stdout) == blocks("text")[0]
+    assert done.stderr.splitlines() == [
+        "Starting TensorFlow...",
+        "Reading lstm.h5 with Keras 2...",
+        "Writing the SavedModel...",
+        "Comparing it with the original...",
+    ]
+
+
+@pytest.mark.parametrize("block", blocks("sh")[1:], ids=lambda block: block.split()[3])
+def test_the_manuals_other_commands(block, checkout):
+    _, *arguments = shlex.split(block.replace("\\\n", ""))
+    assert main(arguments) == 0
+    assert (checkout / arguments[2] / "1/saved_model.pb").is_file()
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=lambda block: re.search(r"models/\w+", block)[0])
+def test_the_manuals_python(block, checkout):
+    assert "assert" in block
+    exec(block, {})
+
+
+def test_every_flag_is_a_keyword_and_is_in_the_manual(capsys):
+    with pytest.raises(SystemExit):
+        main(["export", "--help"])
+    flags = set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
+    assert flags - {"verbose"} == set(inspect.signature(salver.export).parameters) - {"source", "base_path"}
+    assert [flag for flag in flags if f"--{flag}" not in MANUAL] == []
+
+
+def test_flags_with_values_reach_the_export(checkout, capsys):
+    (checkout / "labels.txt").write_bytes("\ufeffbilling\r\nsales\r\nsupport\r\n".encode())
+    flags = "--version 7 --labels labels.txt --top_k 2 --head department --tolerance 1e-3"
+    assert main(["export", str(H5 / "multi_io.h5"), "my models", *flags.split()]) == 0
+    assert interface(checkout / "my models/7")[1]["labels"] == "string[-1,2]"
+    assert capsys.readouterr().out.endswith("salver serve 'my models'\n")
+
+
+def test_a_refusal_is_one_line(checkout, capfd):
+    assert main(["export", str(H5 / "weights_only.h5"), "out"]) == 1
+    out, err = capfd.readouterr()
+    assert out == ""
+    assert re.fullmatch(r"salver export: \S+ holds only weights\. Pass --architecture .*\n", err)
+
+
+@pytest.mark.parametrize(("flag", "hint"), [("--image_size=big", "HEIGHT,WIDTH"), ("--feed=keep_prob", "TENSOR=JSON")])
+def test_a_malformed_value_gets_an_example(flag, hint, capsys):
+    with pytest.raises(SystemExit):
+        main(["export", "model.h5", "out", flag])
+    assert hint in capsys.readouterr().err
+
+
+def test_the_digits_example_reads_its_held_out_seven():
+    request = json.loads((DIGITS.parent / "request.json").read_bytes())
+    assert np.argmax(salver.load(DIGITS).predict({"image": request["instances"]})["logits"]) == 7
