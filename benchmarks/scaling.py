@@ -10,7 +10,7 @@ from benchmarks import samples, store
 from benchmarks.calls import Call
 from benchmarks.messages import Predict
 from benchmarks.rows import PROTOCOLS, Protocol
-from benchmarks.servers import MEGABYTE, Contender, Server, model_flags
+from benchmarks.servers import MEGABYTE, Contender, Server
 
 
 def measure(contenders: Sequence[Contender], repeats: int) -> Iterator[dict[str, Any]]:
@@ -42,7 +42,7 @@ def _call_of_size(protocol: Protocol, megabytes: int) -> Call:
 
 def _measure(contender: Contender, call: Call, repeats: int) -> tuple[float, float]:
     # A fresh server each time: allocators keep what an earlier request made them take.
-    with contender.serve(model_flags("double", store.fetch("double"))) as server:
+    with contender.serve(contender.model_flags("double", store.fetch("double"))) as server:
         _call(call.protocol, 1).send(server)
         server.wait_until_idle()
         growth = _peak_growth_mb(server, call)

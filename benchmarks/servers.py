@@ -57,7 +57,8 @@ class Server:
         while time.monotonic() < deadline:
             before = self.cpu_seconds()
             time.sleep(window)
-            if self.cpu_seconds() - before < 0.015 + 0.02 * window:  # the clock ticks every 10 ms
+            # The clock ticks every 10 ms, and TF Serving's batching threads poll even when there is no work.
+            if self.cpu_seconds() - before < 0.015 + 0.1 * window:
                 return
         raise self.failure(f"was still using the CPU after {limit} s without requests")
 
@@ -79,8 +80,12 @@ class Contender:
 
     name: str
     command: Sequence[str]
+    path_prefix: str = ""  # what goes before a model's base path
     tuner: Sequence[str] = ()
     _tuned: set[Path] = field(default_factory=set, init=False)
+
+    def model_flags(self, name: str, base_path: Path) -> list[str]:
+        return [f"{self.path_prefix}{base_path}", f"--model_name={name}"]
 
     def tune(self, base_path: Path) -> None:
         """Race this model's engines, once in a run, so that no race competes with a measurement."""
@@ -117,11 +122,7 @@ def salver(command: Sequence[str], flags: Sequence[str], tune: bool) -> Contende
 
 def peer(program: str, flags: Sequence[str]) -> Contender:
     # By default it refuses gRPC calls beyond four a core, and 16 clients would measure its refusals.
-    return Contender(PEER, [program, "--grpc_max_threads=256", *flags])
-
-
-def model_flags(name: str, base_path: Path) -> list[str]:
-    return [f"--model_name={name}", f"--model_base_path={base_path}"]
+    return Contender(PEER, [program, "--grpc_max_threads=256", *flags], path_prefix="--model_base_path=")
 
 
 def _environment(verdicts: Path | None = None) -> dict[str, str]:

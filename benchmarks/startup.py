@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks import store
 from benchmarks.calls import Call
 from benchmarks.rows import ROWS
-from benchmarks.servers import Contender, model_flags
+from benchmarks.servers import Contender
 
 
 def measure(contenders: Sequence[Contender], repeats: int) -> Iterator[dict[str, Any]]:
@@ -17,7 +17,7 @@ def measure(contenders: Sequence[Contender], repeats: int) -> Iterator[dict[str,
 
     def start(contender: Contender) -> dict[str, float]:
         started = time.perf_counter()
-        with contender.serve(model_flags("mlp", base_path)) as server:
+        with contender.serve(contender.model_flags("mlp", base_path)) as server:
             call.send(server)
             figures = {"seconds": time.perf_counter() - started, "resident_mb": server.resident_mb()}
             server.wait_until_idle()

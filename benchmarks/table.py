@@ -10,7 +10,7 @@ from benchmarks.calls import Call
 from benchmarks.load import Load, Measurement, percentile
 from benchmarks.results import Figures, Result
 from benchmarks.rows import Cell, Row
-from benchmarks.servers import Contender, Server, model_flags
+from benchmarks.servers import Contender, Server
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,11 @@ def measure_row(row: Row, contenders: Sequence[Contender], plan: Plan) -> Iterat
     base_path = store.fetch(row.name)
     for contender in contenders:
         contender.tune(base_path)
-    flags = [*model_flags(row.name, base_path), *plan.flags]
     with ExitStack() as stack:
-        servers = [stack.enter_context(contender.serve(flags)) for contender in contenders]
+        servers = [
+            stack.enter_context(contender.serve([*contender.model_flags(row.name, base_path), *plan.flags]))
+            for contender in contenders
+        ]
         # Idle first, so that the answers checked are those of the engine that will be timed.
         for server in servers:
             server.wait_until_idle()
