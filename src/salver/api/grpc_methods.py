@@ -1,6 +1,7 @@
 """The gRPC methods, as one table of handlers from bytes to bytes. Every gRPC transport serves this table."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -110,23 +111,26 @@ class GrpcMethods:
         return serialized(response)
 
     async def _status(self, data: bytes, call: GrpcCall) -> bytes:
-        return serialized(self._service.status(self._selector(parse(messages.GetModelStatusRequest, data), call)))
+        selector = self._selector(parse(messages.GetModelStatusRequest, data), call)
+        return serialized(await self._service.status(selector))
 
     async def _reload(self, data: bytes, call: GrpcCall) -> bytes:
         request = parse(messages.ReloadConfigRequest, data)
         if request.config.WhichOneof("config") != "model_config_list":
             raise InvalidArgument("ServerModelConfig type not supported. Only ModelConfigList is currently supported.")
-        before = [self._first_value(name) for name in request.metric_names]
-        await self._service.manager.apply(request.config, from_file=False)
+        before = await self._first_values(request.metric_names)
+        # A caller that gives up must not leave a config half applied.
+        await asyncio.shield(self._service.apply(serialized(request.config), from_file=False))
+        after = await self._first_values(request.metric_names)
         response = messages.ReloadConfigResponse(status={})
-        for name, value in zip(request.metric_names, before, strict=True):
-            response.metric.add(name=name, int64_value_increase=self._first_value(name) - value)
+        for name, old, new in zip(request.metric_names, before, after, strict=True):
+            response.metric.add(name=name, int64_value_increase=new - old)
         return serialized(response)
 
-    def _first_value(self, name: str) -> int:
-        counters = (family for family in self._service.metrics.families if family.kind == "counter")
-        series = next((family.series for family in counters if family.name == name.replace("/", ":")), {})
-        return round(next(iter(series.values()), [0])[0])
+    async def _first_values(self, names: Sequence[str]) -> list[int]:
+        snapshot = await self._service.peers.metrics() if names else {}
+        families = (snapshot.get((name.replace("/", ":"), "counter"), {}) for name in names)
+        return [round(next(iter(series.values()), [0])[0]) for series in families]
 
 
 def parse(message_class: Any, data: bytes) -> Message:

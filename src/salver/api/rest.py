@@ -77,7 +77,7 @@ class RestApi:
                     api = action
                     reply = Reply(200, self._headers, await self._infer(action, selector, request, started))
                 else:
-                    reply = Reply(200, self._headers, orjson.dumps(self._describe(action, selector)))
+                    reply = Reply(200, self._headers, orjson.dumps(await self._describe(action, selector)))
             code = Code.OK
             return reply
         except Exception as failure:
@@ -136,11 +136,11 @@ class RestApi:
                 return json_replies.classify_reply(*await servable.classify(signature, examples, deadline))
             return json_replies.regress_reply(await servable.regress(signature, examples, deadline))
 
-    def _describe(self, action: str, selector: Selector) -> object:
+    async def _describe(self, action: str, selector: Selector) -> object:
         if action == "list":
             return {"models": self._service.catalog.names()}
         if action == "status":
-            return json_replies.message_as_json(self._service.status(selector))
+            return json_replies.message_as_json(await self._service.status(selector))
         servable = self._service.catalog.find(selector)
         return {
             "model_spec": {"name": servable.name, "signature_name": "", "version": str(servable.version)},
@@ -153,10 +153,10 @@ class RestApi:
                 raise InvalidArgument("Origin header is missing in CORS preflight.")
             return Reply(200, self._headers, b"")
         if request.path == self._metrics_path:
-            return Reply(200, _TEXT, exposition(self._service.current_metrics(), lambda family: family.series))
+            return Reply(200, _TEXT, exposition(self._service.metrics.families, await self._service.peers.metrics()))
         if request.path not in _HEALTH_PATHS:
             path = clip(request.path.decode(errors="replace"))
             raise NotFound(f"Nothing is served at {path}. The API is under /v1/models.")
-        if request.path == b"/readyz" and not self._service.accepting:
+        if request.path == b"/readyz" and self._service.stopping.is_set():
             raise Unavailable("The server is shutting down.")
         return Reply(200, _JSON, b'{"status":"ok"}')

@@ -1,6 +1,6 @@
 """How the protocols behave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 DEFAULT_METRICS_PATH = "/monitoring/prometheus/metrics"
 
@@ -13,6 +13,7 @@ class ApiSettings:
     rest_timeout: float | None = 30.0  # seconds
     cors: bool = False
     metrics_path: str | None = DEFAULT_METRICS_PATH
-    token: str | None = None
-    admin_token: str | None = None
+    grpc_health: bool = True
+    token: str | None = field(default=None, repr=False)
+    admin_token: str | None = field(default=None, repr=False)
     access_log: bool = False

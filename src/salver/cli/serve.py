@@ -1,45 +1,40 @@
 """`salver serve`."""
 
-import argparse
-import asyncio
+import sys
 from collections.abc import Sequence
-from pathlib import Path
+
+from salver.cli.main import reporting_errors
+from salver.errors import InvalidArgument, clip, listing
+from salver.server.arguments import Arguments, advice_for, parse_arguments
+from salver.server.flags import Program
+from salver.server.launch import launch
+from salver.server.signals import exit_now
+from salver.server.usage import full_help, short_help
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="salver serve")
-    parser.add_argument("path", type=Path)
-    parser.add_argument("--model_name")
-    parser.add_argument("--port", type=int, default=8500)
-    parser.add_argument("--rest_api_port", type=int, default=8501)
-    arguments = parser.parse_args(argv)
-    import uvloop
+    if {"-h", "--help", "--helpfull"} & set(argv):
+        print(full_help(Program.SALVER) if "--helpfull" in argv else short_help())
+        return 0
+    try:
+        arguments = parse_arguments(argv, Program.SALVER)
+        path = _path(arguments)
+    except InvalidArgument as error:
+        print(f"salver serve: {error}", file=sys.stderr)
+        return 2
+    exit_now(reporting_errors("serve", lambda: launch(arguments, path)))
 
-    uvloop.run(_serve(arguments))
-    return 0
 
-
-async def _serve(arguments: argparse.Namespace) -> None:
-    import h2corn
-    import uvicorn
-
-    from salver.api.grpc_asgi import GrpcApp
-    from salver.api.grpc_methods import GrpcMethods
-    from salver.api.rest import RestApi
-    from salver.api.rest_asgi import RestApp
-    from salver.api.settings import ApiSettings
-    from salver.savedmodel.versions import versions_in
-    from salver.serving.service import Service
-    from salver.serving.settings import ServingSettings
-    from salver.wire.messages import ModelServerConfig
-
-    path = arguments.path.absolute()
-    paths = [path] if versions_in(path) else [child for child in path.iterdir() if child.is_dir()]
-    entries = [{"name": arguments.model_name or each.name, "base_path": str(each)} for each in paths]
-    service = Service(ServingSettings())
-    await service.manager.apply(ModelServerConfig(model_config_list={"config": entries}), from_file=True)
-    grpc_config = h2corn.Config(bind=(f"127.0.0.1:{arguments.port}",), grpc=True, lifespan="off", access_log=False)
-    rest = RestApp(RestApi(service, ApiSettings()))
-    rest_config = uvicorn.Config(rest, port=arguments.rest_api_port, lifespan="off", access_log=False)
-    grpc_server = h2corn.Server(GrpcApp(GrpcMethods(service, ApiSettings())), grpc_config)
-    await asyncio.gather(grpc_server.serve(), uvicorn.Server(rest_config).serve())
+def _path(arguments: Arguments) -> str | None:
+    """An unknown flag is refused, since a mistyped one could leave the server open."""
+    for word in arguments.others:
+        if word.startswith("-"):
+            advice = advice_for(word) or " `salver serve --helpfull` lists the flags."
+            raise InvalidArgument(f"unknown argument {clip(word.partition('=')[0])}.{advice}")
+    paths = arguments.others + arguments.after_dashes
+    if len(paths) > 1:
+        raise InvalidArgument(
+            f"give one PATH, not several: {listing(paths)}. To serve several models, give the folder that holds them. "
+            "Write a boolean flag as --name=false."
+        )
+    return paths[0] if paths else None

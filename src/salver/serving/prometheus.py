@@ -5,11 +5,13 @@ Series are updated on the event loop only, so they need no lock.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
+from operator import add
 from typing import ClassVar, TypeAlias
 
 Labels: TypeAlias = tuple[str, ...]
+Snapshot: TypeAlias = dict[tuple[str, str], dict[Labels, list[float]]]  # series, by their family's name and kind
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
@@ -74,8 +76,19 @@ class Histogram(Family):
             yield f"{self.name}_count{{{','.join(pairs)}}} {sum(counts)}"
 
 
-def exposition(families: Iterable[Family], series_of: Callable[[Family], Mapping[Labels, list[float]]]) -> bytes:
+def combined(snapshots: Iterable[Snapshot]) -> Snapshot:
+    """Several processes' series as one. Counts add up. A gauge is the highest, since ours say whether a thing holds."""
+    total: Snapshot = {}
+    for snapshot in snapshots:
+        for (name, kind), series in snapshot.items():
+            merged, combine = total.setdefault((name, kind), {}), max if kind == Gauge.kind else add
+            for labels, cells in series.items():
+                merged[labels] = list(map(combine, merged[labels], cells)) if labels in merged else cells
+    return total
+
+
+def exposition(families: Iterable[Family], snapshot: Snapshot) -> bytes:
     lines = []
     for family in sorted(families, key=lambda family: family.name):
-        lines += [f"# TYPE {family.name} {family.kind}", *family.lines(series_of(family))]
+        lines += [f"# TYPE {family.name} {family.kind}", *family.lines(snapshot.get((family.name, family.kind), {}))]
     return "\n".join([*lines, ""]).encode(errors="backslashreplace")

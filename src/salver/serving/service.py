@@ -1,21 +1,29 @@
 """The one service behind every protocol."""
 
+import asyncio
 from time import monotonic
 
-from salver.errors import Code
-from salver.serving.catalog import Catalog, Selector
+from salver.errors import Code, SalverError
+from salver.serving.catalog import Catalog, Selector, Status
 from salver.serving.manager import Manager
 from salver.serving.metrics import Metrics
-from salver.serving.prometheus import Family
+from salver.serving.peers import Alone, Operations, Peers, common_statuses
+from salver.serving.prometheus import Snapshot
 from salver.serving.settings import ServingSettings
-from salver.wire.messages import GetModelStatusResponse, Message
+from salver.wire.messages import GetModelStatusResponse, Message, ModelServerConfig
 
 
 class Service:
     def __init__(self, settings: ServingSettings) -> None:
         self.settings, self.catalog, self.metrics = settings, Catalog(), Metrics()
         self.manager = Manager(settings, self.catalog, self.metrics)
-        self.accepting = True  # false once the process has been told to stop
+        self.stopping = asyncio.Event()  # set once the process has been told to stop
+        self.operations: Operations = {"apply": self._apply, "statuses": self._statuses, "metrics": self._snapshot}
+        self.peers: Peers = Alone(self.operations)
+
+    async def apply(self, config: bytes, *, from_file: bool) -> None:
+        """Make a serialized ModelServerConfig the current one, in every worker."""
+        await self.peers.change("config", "apply", config, from_file)
 
     def count(self, name: str, api: str, entrypoint: str, started: float, code: Code) -> None:
         """Record a request that began at `started`, on the clock of `time.monotonic`."""
@@ -25,14 +33,23 @@ class Service:
         if code is Code.OK:
             self.metrics.request_time.observe((label, api, entrypoint), (monotonic() - started) * 1e6)
 
-    def status(self, selector: Selector) -> Message:
+    async def status(self, selector: Selector) -> Message:
         response = GetModelStatusResponse()
-        for version, (state, error) in self.catalog.statuses(selector).items():
+        for version, (state, error) in common_statuses(await self.peers.ask("statuses", selector)).items():
             reason = {} if error is None else {"error_code": error.code.name, "error_message": _printable(str(error))}
             response.model_version_status.add(version=version, state=state.name, status=reason)
         return response
 
-    def current_metrics(self) -> list[Family]:
+    async def _apply(self, config: bytes, from_file: bool) -> None:
+        await self.manager.apply(ModelServerConfig.FromString(config), from_file=from_file)
+
+    async def _statuses(self, selector: Selector) -> dict[int, Status] | SalverError:
+        try:
+            return self.catalog.statuses(selector)
+        except SalverError as error:  # another worker may know the version already
+            return error
+
+    async def _snapshot(self) -> Snapshot:
         """Every family, with those that are derived from other state brought up to date."""
         metrics = self.metrics
         routes = [
@@ -42,7 +59,7 @@ class Service:
         ]
         metrics.engines.set_all(((*labels, route.engine), 1) for labels, route in routes)
         metrics.demotions.set_all((labels, 1) for labels, route in routes if route.demoted)
-        return metrics.families
+        return {(family.name, family.kind): family.series for family in metrics.families}
 
 
 def _printable(text: str) -> str:

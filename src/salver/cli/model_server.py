@@ -1,0 +1,43 @@
+"""`tensorflow_model_server`: the same server, with TF Serving's defaults, messages and exit codes."""
+
+import sys
+from collections.abc import Sequence
+
+from salver.cli.main import reporting_errors
+from salver.errors import InvalidArgument, SalverError, clip
+from salver.server.arguments import Arguments, advice_for, parse_arguments
+from salver.server.flags import Program
+from salver.server.launch import launch
+from salver.server.signals import exit_now
+from salver.server.usage import full_help
+
+_FAILED = 255
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = parse_arguments(sys.argv[1:] if argv is None else argv, Program.UPSTREAM)
+    except InvalidArgument as error:
+        print(error, file=sys.stderr)
+        print(full_help(Program.UPSTREAM))
+        return _FAILED
+    if "--help" in arguments.others:
+        print(full_help(Program.UPSTREAM))
+        return _FAILED
+    if unknown := arguments.others + arguments.after_dashes:
+        lines = [f"unknown argument: {clip(word)}{advice_for(word)}" for word in unknown]
+        print(*lines, full_help(Program.UPSTREAM), sep="\n", flush=True)
+    exit_now(reporting_errors("serve", lambda: _launch(arguments)))
+
+
+def _launch(arguments: Arguments) -> int:
+    try:
+        return launch(arguments)
+    except SalverError as error:
+        text = f"Failed to start server. Error: {error.code.name}: {error}"
+        print(text.encode(errors="backslashreplace").decode())
+        return _FAILED
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,112 @@
+"""Flags, and the files that they name, to settings. Whatever is wrong with them is found here, before any load."""
+
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from salver.api.settings import DEFAULT_METRICS_PATH, ApiSettings
+from salver.errors import InvalidArgument, Unimplemented, clip
+from salver.savedmodel.reader import unreadable
+from salver.server.arguments import Arguments
+from salver.server.flags import GROUPS, NO_EFFECT, Program
+from salver.server.models import first_config
+from salver.server.sessions import serving_settings
+from salver.server.settings import NetworkSettings, ServerSettings
+from salver.server.tls import needs_grpcio, read_tls
+from salver.serving.config_files import read_config
+from salver.wire.messages import MonitoringConfig
+
+_logger = logging.getLogger("salver")
+
+
+def configure(arguments: Arguments, path: str | None, environment: Mapping[str, str]) -> ServerSettings:
+    for flag in GROUPS[NO_EFFECT]:
+        if flag.name in arguments.given:
+            _logger.warning("--%s is ignored. %s", flag.name, flag.help)
+    return ServerSettings(
+        arguments.program,
+        _network(arguments),
+        serving_settings(arguments),
+        _api(arguments, environment),
+        first_config(arguments, path, environment).SerializeToString(),
+        Path(arguments["model_config_file"]) if arguments["model_config_file"] else None,
+        max(0, arguments["model_config_file_poll_wait_seconds"]),
+        arguments["workers"],
+    )
+
+
+def _network(arguments: Arguments) -> NetworkSettings:
+    _check_ports(arguments)
+    if arguments["use_alts_credentials"]:
+        raise Unimplemented("--use_alts_credentials is not supported. Use TLS instead, with --ssl_config_file.")
+    tls = read_tls(Path(arguments["ssl_config_file"])) if arguments["ssl_config_file"] else None
+    if arguments["rest_api_tls"] and tls is None:
+        raise InvalidArgument("--rest_api_tls needs a certificate. Name one with --ssl_config_file.")
+    options = tuple(map(_grpc_option, filter(str.strip, arguments["grpc_channel_arguments"].split(","))))
+    return NetworkSettings(
+        host=arguments["host"].strip("[]"),
+        grpc_port=arguments["port"],
+        rest_port=arguments["rest_api_port"],
+        grpc_socket=arguments["grpc_socket_path"],
+        use_grpcio=arguments["grpc_transport"] == "grpcio" or bool(options) or (tls is not None and needs_grpcio(tls)),
+        grpc_options=options,
+        grpc_tls=tls,
+        rest_tls=tls if arguments["rest_api_tls"] else None,
+        shared=arguments["workers"] > 1,
+    )
+
+
+def _check_ports(arguments: Arguments) -> None:
+    port, rest_port = arguments["port"], arguments["rest_api_port"]
+    if not arguments["host"].strip("[]"):
+        raise InvalidArgument("--host is empty. Give an address, or * for every interface.")
+    if not (port or arguments["grpc_socket_path"] or (rest_port and arguments.program is Program.SALVER)):
+        raise InvalidArgument("At least one of --port and --grpc_socket_path must be set.")
+    if port and port == rest_port:
+        raise InvalidArgument(f"--port and --rest_api_port are both {port}. gRPC and REST each need their own.")
+
+
+def _grpc_option(pair: str) -> tuple[str, int | str]:
+    key, equals, value = pair.strip().partition("=")
+    if not (key and equals):
+        raise InvalidArgument(f"--grpc_channel_arguments has '{clip(pair)}'. Write each one as key=value.")
+    return key, int(value) if re.fullmatch(r"[-+]?[0-9]{1,10}", value) and -(2**31) <= int(value) < 2**31 else value
+
+
+def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
+    timeout = arguments["rest_api_timeout_in_ms"]
+    return ApiSettings(
+        max_request_bytes=arguments["max_request_bytes"],
+        max_inflated_bytes=arguments["max_inflated_bytes"],
+        reply_with_tensor_content=arguments["enable_serialization_as_tensor_content"],
+        rest_timeout=timeout / 1000 if timeout > 0 else None,
+        cors=arguments["rest_api_enable_cors_support"],
+        metrics_path=_metrics_path(arguments),
+        grpc_health=arguments["enable_grpc_healthcheck_service"],
+        token=_token(arguments, "auth_token_file", environment, "SALVER_AUTH_TOKEN"),
+        admin_token=_token(arguments, "admin_token_file", environment, "SALVER_ADMIN_TOKEN"),
+        access_log=arguments["access_log"],
+    )
+
+
+def _metrics_path(arguments: Arguments) -> str | None:
+    if not (arguments["monitoring_config_file"] and arguments["rest_api_port"]):
+        return DEFAULT_METRICS_PATH if arguments.program is Program.SALVER else None
+    prometheus = read_config(Path(arguments["monitoring_config_file"]), MonitoringConfig).prometheus_config
+    return f"/{(prometheus.path or DEFAULT_METRICS_PATH).removeprefix('/')}" if prometheus.enable else None
+
+
+def _token(arguments: Arguments, flag: str, environment: Mapping[str, str], variable: str) -> str | None:
+    """An empty token is an error: it usually means a secret that was not mounted, and must not open the server."""
+    if flag not in arguments.given and variable not in environment:
+        return None
+    source = f"--{flag}={arguments[flag]}" if flag in arguments.given else variable
+    try:
+        text = Path(arguments[flag]).read_text("utf-8-sig", "replace") if arguments[flag] else ""
+    except OSError as error:
+        raise unreadable(error) from None
+    token = (text if flag in arguments.given else environment[variable]).strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InvalidArgument(f"{source} must hold one token, of ASCII characters with no spaces, and not be empty.")
+    return token

@@ -1,0 +1,56 @@
+"""One process's service and its listeners: load, open, stop."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from salver.api.grpc_methods import GrpcMethods
+from salver.api.rest import RestApi
+from salver.server.listeners import Listener, grpc_listeners, rest_listeners
+from salver.server.ports import remove_unix_socket
+from salver.server.settings import ServerSettings
+from salver.serving.service import Service
+
+_logger = logging.getLogger("salver")
+_UNREADY_SECONDS = 2
+_UNLOAD_SECONDS = 2
+
+
+class Instance:
+    def __init__(self, settings: ServerSettings) -> None:
+        self.service, self._settings = Service(settings.serving), settings
+        self._closed: list[Listener] = []
+        self._open: list[Listener] = []
+
+    async def load(self, config: bytes) -> None:
+        """Apply the first config. The listeners' libraries are imported meanwhile, while the loader is in C++."""
+        await asyncio.gather(self.apply(config), asyncio.to_thread(self.prepare))
+
+    async def apply(self, config: bytes) -> None:
+        await self.service.apply(config, from_file=True)
+
+    def prepare(self) -> None:
+        service, api, network = self.service, self._settings.api, self._settings.network
+        self._closed = grpc_listeners(GrpcMethods(service, api), network)
+        self._closed += rest_listeners(RestApi(service, api), network)
+
+    async def open(self) -> list[str]:
+        """Returns the names of the models."""
+        for listener in self._closed:
+            await listener.start()
+            self._open.append(listener)
+        return self.service.catalog.names()
+
+    async def stop(self) -> None:
+        self.service.stopping.set()
+        # A busy server goes on answering for a moment, so that its health checks can say that it is leaving.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_UNREADY_SECONDS):
+                while self._open and any(servable.borrowers for servable in self.service.catalog.servables()):
+                    await asyncio.sleep(0.01)
+        for failure in await asyncio.gather(*(listener.stop() for listener in self._open), return_exceptions=True):
+            if failure is not None:
+                _logger.warning("A listener did not stop cleanly: %s", failure)
+        if self._open:
+            remove_unix_socket(self._settings.network.grpc_socket)
+        await asyncio.wait([asyncio.create_task(self.service.manager.close())], timeout=_UNLOAD_SECONDS)

@@ -1,0 +1,90 @@
+"""The first ModelServerConfig: from a config file, a PATH, two flags, or the environment."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from salver.errors import InvalidArgument, listing
+from salver.savedmodel.reader import holds_model, no_model_error, unreadable
+from salver.savedmodel.versions import version_names, versions_in
+from salver.server.arguments import Arguments
+from salver.server.flags import Program
+from salver.serving.config_files import read_config
+from salver.wire.messages import Message, ModelServerConfig
+
+Entry = dict[str, Any]  # the fields of a ModelConfig
+
+
+def first_config(arguments: Arguments, path: str | None, environment: Mapping[str, str]) -> Message:
+    if path is not None and (arguments["model_config_file"] or arguments["model_base_path"]):
+        raise InvalidArgument("Give a PATH, --model_base_path or --model_config_file, but only one of them.")
+    if arguments["model_config_file"]:
+        return read_config(Path(arguments["model_config_file"]), ModelServerConfig)
+    entries = [_entry_from_flags(arguments, environment)] if path is None else _entries_at(path)
+    if name := arguments.given.get("model_name"):
+        if len(entries) > 1:
+            names = listing(entry["name"] for entry in entries)
+            raise InvalidArgument(f"--model_name names one model, but {path} holds several: {names}. Point at one.")
+        entries[0]["name"] = name
+    try:
+        return ModelServerConfig(model_config_list={"config": [{"model_platform": "tensorflow"} | e for e in entries]})
+    except UnicodeError:
+        raise InvalidArgument("A model's name or path is not valid UTF-8. Rename the folder.") from None
+
+
+def _entry_from_flags(arguments: Arguments, environment: Mapping[str, str]) -> Entry:
+    if arguments["model_base_path"]:
+        return {"name": "default", "base_path": _located(arguments["model_base_path"])}
+    name, base = environment.get("MODEL_NAME"), environment.get("MODEL_BASE_PATH")
+    if name or base:
+        name = name or "model"
+        return {"name": name, "base_path": _located(f"{(base or '/models').rstrip('/')}/{name}")}
+    if arguments.program is Program.SALVER:
+        raise InvalidArgument("No model was named. Give its folder, as in: salver serve models/digits")
+    raise InvalidArgument("Both server_options.model_base_path and server_options.model_config_file are empty!")
+
+
+def _located(path: str) -> str:
+    """Links are not followed: a model keeps its link's name, and the link may be moved later."""
+    return path if "://" in path else os.path.normpath(Path(path).absolute())
+
+
+def _entries_at(text: str) -> list[Entry]:
+    if "://" in text:
+        return [{"name": text.rstrip("/").rpartition("/")[2], "base_path": text}]
+    path = Path(_located(text))
+    try:
+        if path.name in ("saved_model.pb", "saved_model.pbtxt") and path.is_file():
+            path = path.parent
+        if not path.is_dir():
+            raise no_model_error(path)
+        if holds_model(path):
+            return [_single_version(path)]
+        folders = [path] if _is_base_path(path) else [child for child in sorted(path.iterdir()) if _is_model(child)]
+        if not folders:
+            versions = versions_in(path)
+            raise no_model_error(versions[max(versions)] if versions else path)
+    except OSError as error:
+        raise unreadable(error) from None
+    return [{"name": folder.name or "default", "base_path": str(folder)} for folder in folders]
+
+
+def _single_version(folder: Path) -> Entry:
+    """`models/digits/3` is version 3 of `digits`, and no other version is served."""
+    for number in version_names([folder.name]):
+        if versions_in(folder.parent).get(number) == folder and not holds_model(folder.parent):
+            entry = {"name": folder.parent.name or "default", "base_path": str(folder.parent)}
+            return entry | {"model_version_policy": {"specific": {"versions": [number]}}}
+    return {"name": folder.name, "base_path": str(folder)}
+
+
+def _is_base_path(folder: Path) -> bool:
+    return any(map(holds_model, versions_in(folder).values()))
+
+
+def _is_model(path: Path) -> bool:
+    """A volume's root has folders such as `.snapshot` and an unreadable `lost+found`."""
+    if path.name.startswith(".") or not path.is_dir() or not os.access(path, os.R_OK | os.X_OK):
+        return False
+    return holds_model(path) or _is_base_path(path)

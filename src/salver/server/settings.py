@@ -1,0 +1,34 @@
+"""Everything that a server process is told. It pickles, so a worker gets it whole."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from salver.api.settings import ApiSettings
+from salver.server.flags import Program
+from salver.server.tls import Tls
+from salver.serving.settings import ServingSettings
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkSettings:
+    host: str
+    grpc_port: int  # 0 for none
+    rest_port: int
+    grpc_socket: str = ""
+    use_grpcio: bool = False
+    grpc_options: tuple[tuple[str, int | str], ...] = ()
+    grpc_tls: Tls | None = None
+    rest_tls: Tls | None = None
+    shared: bool = False  # other workers listen on the same ports
+
+
+@dataclass(frozen=True, slots=True)
+class ServerSettings:
+    program: Program
+    network: NetworkSettings
+    serving: ServingSettings
+    api: ApiSettings
+    models: bytes = field(repr=False)  # a serialized ModelServerConfig
+    config_file: Path | None = None
+    config_poll_seconds: float = 0
+    workers: int = 1

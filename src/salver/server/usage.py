@@ -1,0 +1,70 @@
+"""The flag table as `--help` and as docs/flags.md."""
+
+from salver.server.flags import FLAGS, GROUPS, Flag, Program, Value
+
+_COMMON = ("model_name", "host", "port", "rest_api_port", "model_config_file", "engine", "workers", "auth_token_file")
+_SHORT_HELP = """\
+usage: salver serve [PATH] [--flag=value ...]
+
+Serve models over TF Serving's gRPC and REST APIs. PATH is a SavedModel, a base
+path of numbered versions, or a folder of those. New versions go live by themselves.
+
+{flags}
+
+TF Serving's flags work too: `salver serve --helpfull` lists them all.
+
+Example:
+  salver serve models/digits
+  curl localhost:8501/v1/models/digits/metadata"""
+_PAGE_HEAD = """\
+# Flags
+
+<!-- Generated from src/salver/server/flags.py by `python -m salver.server.usage > docs/flags.md`. -->
+
+`salver serve` and `tensorflow_model_server` take the same flags. Write `--name=value` or `--name value`. A boolean is
+`--name`, `--name=true` or `--name=false`. When a flag is repeated, the last one wins.
+
+`salver serve` refuses an unknown flag. `tensorflow_model_server` prints it and starts, as TF Serving does.
+
+If neither a PATH nor a flag gives a model's location, and `MODEL_NAME` or `MODEL_BASE_PATH` is set, the model is
+`$MODEL_BASE_PATH/$MODEL_NAME`. They default to `/models` and `model`, as in TF Serving's image.
+
+A flag marked † is Salver's own.
+"""
+
+
+def short_help() -> str:
+    return _SHORT_HELP.format(flags="\n".join(_help_line(FLAGS[name], Program.SALVER) for name in _COMMON))
+
+
+def full_help(program: Program) -> str:
+    lines = [f"usage: {program.value}{' [PATH]' if program is Program.SALVER else ''} [--flag=value ...]"]
+    for title, flags in GROUPS.items():
+        lines += ["", f"{title}:", *(_help_line(flag, program) for flag in flags)]
+    return "\n".join(lines)
+
+
+def flags_page() -> str:
+    lines = [_PAGE_HEAD]
+    for title, flags in GROUPS.items():
+        lines += [f"## {title}", "", "| Flag | Default | Meaning |", "|---|---|---|", *map(_table_row, flags), ""]
+    return "\n".join(lines)
+
+
+def _help_line(flag: Flag, program: Program) -> str:
+    return f"  {f'--{flag.name}={_written(flag.default_for(program))}':24}  {flag.help}"
+
+
+def _table_row(flag: Flag) -> str:
+    default = "" if flag.default == "" else f"`{_written(flag.default)}`"
+    if flag.serve_default is not None:
+        default += f"; `{_written(flag.serve_default)}` in `salver serve`"
+    return f"| `--{flag.name}`{' †' if flag.ours else ''} | {default} | {flag.help} |"
+
+
+def _written(value: Value) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value) or '""'
+
+
+if __name__ == "__main__":
+    print(flags_page(), end="")
