@@ -1,10 +1,10 @@
 """One version of a model, in this process."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from salver.engines.backend import Backend, Threads
+from salver.engines.onednn import decide_onednn
 from salver.engines.plan import Plan, Route, Tensors
 from salver.engines.session import Session, registered_ops
 from salver.engines.settings import EngineSettings
@@ -88,8 +88,7 @@ class LoadedModel:
 
 def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
     """Raises a SalverError that says in a line why the model cannot be loaded."""
-    # oneDNN is a choice for the whole process, and makes some small networks a hundred times slower.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    decide_onednn()
     meta_graph = pick_meta_graph(read_saved_model(folder), settings.tags)
     require_variables(folder, meta_graph)
     known_ops = registered_ops()

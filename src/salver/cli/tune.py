@@ -1,0 +1,58 @@
+"""`salver tune`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from salver.errors import clip
+
+if TYPE_CHECKING:
+    from salver.engines.race.verdict import Verdict
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="salver tune",
+        description="Race the engines on a model now, and cache the verdict for `salver serve` on this machine.",
+        epilog="example: salver tune models/resnet",
+    )
+    parser.add_argument("path", type=Path, metavar="PATH", help="a SavedModel, or a base path of versions")
+    parser.add_argument("--saved_model_tags", default="serve", metavar="TAGS", help="that pick the MetaGraph")
+    parser.add_argument(
+        "--tensorflow_intra_op_parallelism", type=int, default=0, metavar="N", help="as the server has it"
+    )
+    arguments = parser.parse_args(argv)
+
+    from rich.console import Console
+
+    from salver.engines.race.tuning import tune
+    from salver.engines.settings import EngineSettings
+    from salver.savedmodel.versions import find_model
+
+    folder, tags = find_model(arguments.path).absolute(), tuple(arguments.saved_model_tags.split(","))
+    with Console(stderr=True).status("Racing the engines"):
+        tuning = tune(folder, EngineSettings(tags, intra_op_threads=arguments.tensorflow_intra_op_parallelism))
+    for name, verdict in tuning.verdicts.items():
+        print(clip(name), *(f"  {line}" for line in _report(verdict)), sep="\n")
+        if name in tuning.onednn_speedups:
+            print(f"  With oneDNN, TensorFlow runs at {tuning.onednn_speedups[name]:.2f} times this speed.")
+    print(f"oneDNN will be {'on' if tuning.onednn else 'off'}.")
+    return 0
+
+
+def _report(verdict: "Verdict") -> list[str]:
+    lines = [f"{'engine':12}{'threads':14}{'ms':>10}{'CPU ms':>10}  serves"] if verdict.timings else []
+    for timing in verdict.timings:
+        wins = [
+            who for who, crowded in (("a lone caller", False), ("a crowd", True)) if verdict.winner(crowded) is timing
+        ]
+        times = f"{timing.seconds * 1000:10.3f}{timing.cpu_seconds * 1000:10.3f}"
+        lines.append(f"{timing.engine:12}{timing.threads:14}{times}  {', '.join(wins)}".rstrip())
+    if verdict.note:
+        lines.append(f"It stays on TensorFlow: {verdict.note}.")
+    elif verdict.layout is not None and verdict.layout.is_split:
+        lines.append("OpenVINO's times are for the whole signature: it runs the dense core, and TensorFlow the rest.")
+    if verdict.busy:
+        lines.append("The machine was busy, so CPU times decided. Tune again when it is idle.")
+    return lines

@@ -1,0 +1,113 @@
+"""Getting a loaded model its verdicts, and acting on them."""
+
+import logging
+import threading
+from contextlib import nullcontext, suppress
+
+from salver.engines.backend import Threads
+from salver.engines.loaded import LoadedModel
+from salver.engines.onednn import decide_onednn
+from salver.engines.race.child import run_race
+from salver.engines.race.entrants import entrants, reason_not_to_race, samples_for
+from salver.engines.race.openvino_core import OpenVinoCore
+from salver.engines.race.shortcut import OpenVinoShortcut
+from salver.engines.race.store import Entry, claimed, entry_for
+from salver.engines.race.verdict import OPENVINO, TENSORFLOW, Verdict
+from salver.engines.session import Session
+from salver.errors import Aborted, SalverError, clip
+from salver.wire.messages import GraphDef
+
+_logger = logging.getLogger("salver")
+_one_race_at_a_time = threading.Lock()
+
+
+def start_race(model: LoadedModel) -> None:
+    """Returns at once, and TensorFlow serves meanwhile. If the settings insist on OpenVINO, it waits for that."""
+    for name, route in model.routes.items():
+        route.note = reason_not_to_race(model, name) or "it has not been raced yet"
+    if not entrants(model):
+        return
+    if model.settings.engine == OPENVINO:
+        _settle(model, background=False)
+    else:
+        # Not a daemon: one that is stopped at exit, inside an engine's code, aborts the process.
+        threading.Thread(target=_settle, args=(model, True), name="salver-race", daemon=False).start()
+
+
+def _settle(model: LoadedModel, background: bool) -> None:
+    def abandoned() -> bool:
+        return model.closed or not threading.main_thread().is_alive()
+
+    onednn = decide_onednn()
+    try:
+        with claimed(entry_for(model.folder, model.settings, onednn), abandoned) as entry:
+            verdicts = entry.read()
+            if verdicts is None:
+                with _one_race_at_a_time if background else nullcontext():
+                    verdicts = run_race(model.folder, model.settings, entry, onednn, background, abandoned)
+            for name, verdict in verdicts.items():
+                if not abandoned():
+                    _apply(model, name, verdict, entry)
+    except (SalverError, OSError) as error:
+        for name in entrants(model):
+            model.routes[name].note = f"it could not be raced: {error}"
+        if not abandoned():
+            _logger.warning("%s stays on TensorFlow: %s", clip(str(model.folder), 300), error)
+
+
+def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry) -> None:
+    route, where = model.routes[name], f"Signature {clip(name)} of {clip(str(model.folder), 300)}"
+    if (alone := verdict.best(TENSORFLOW, crowded=False)) is not None:
+        route.alone = alone.threads
+    route.speedup, route.note = max(verdict.speedup(False), verdict.speedup(True)), verdict.note
+    insisted = model.settings.engine == OPENVINO
+    choices = {crowd: verdict.best(OPENVINO, crowd) if insisted else verdict.winner(crowd) for crowd in (False, True)}
+    settings = {crowd: timing.threads for crowd, timing in choices.items() if timing and timing.engine == OPENVINO}
+
+    def demote(reason: str) -> None:
+        route.shortcut, route.demoted, route.note = None, True, f"OpenVINO was demoted: {reason}"
+        entry.demote(name, reason)
+        _logger.warning("%s is back on TensorFlow for good. %s.", where, route.note)
+
+    if not settings:
+        route.note = verdict.note or ("OpenVINO was not clearly faster" if route.speedup else "as the settings ask")
+        _logger.log(logging.WARNING if insisted else logging.INFO, "%s stays on TensorFlow: %s.", where, route.note)
+    elif reason := entry.demotion(name):
+        demote(reason)
+    else:
+        try:
+            core = _load_core(model, name, verdict, entry, set(settings.values()))
+            shortcut = OpenVinoShortcut(_session(model), core, verdict, settings, demote)
+            _rehearse(model, name, shortcut, list(settings))
+        except (RuntimeError, ImportError) as error:
+            raise Aborted(f"OpenVINO cannot load it: {clip(' '.join(str(error).split()), 300)}") from None
+        route.shortcut = shortcut
+        if model.closed:  # meanwhile
+            route.shortcut = None
+        _logger.info("%s now runs on OpenVINO, at %.1f times TensorFlow's speed.", where, route.speedup)
+
+
+def _session(model: LoadedModel) -> Session:
+    assert isinstance(model.backend, Session)
+    return model.backend
+
+
+def _load_core(model: LoadedModel, name: str, verdict: Verdict, entry: Entry, settings: set[Threads]) -> OpenVinoCore:
+    layout = verdict.layout
+    assert layout is not None
+    if layout.is_split:
+        _session(model).extend(GraphDef.FromString(entry.file(name, ".pb").read_bytes()), layout.prefix, layout.links)
+    return OpenVinoCore(entry.file(name, ".xml"), settings, model.settings.threads)
+
+
+def _rehearse(model: LoadedModel, name: str, shortcut: OpenVinoShortcut, crowds: list[bool]) -> None:
+    """Compare once with the model in memory, whose files may since have changed. This warms the engine, too."""
+    plan = model.plan(name, model.signatures[name].inputs)
+    for inputs in samples_for(model, name):
+        expected = None
+        with suppress(SalverError):
+            expected = plan.run_reference(inputs, plan.route.crowded, 30)
+        if expected is not None:
+            if not all(shortcut.reproduces(plan, inputs, expected, crowded) for crowded in crowds):
+                raise Aborted("the files that were raced are not those that were loaded")
+            return

@@ -1,0 +1,90 @@
+"""What a race found, and what follows from it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from salver.engines.backend import Threads
+
+TENSORFLOW, OPENVINO = "tensorflow", "openvino"
+_CLEAR_WIN = 1.1
+_WORTH_MORE_THREADS = 1.25  # they would otherwise be reading the next request
+_TOO_LONG_FOR_ONE_CORE = 0.002
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    engine: str
+    threads: Threads
+    seconds: float  # for one request
+    cpu_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Where a signature's dense core lies, by tensor names in the flat copy of its graph."""
+
+    prefix: str
+    links: dict[str, str]
+    feeds: dict[str, str]  # by alias
+    fetches: dict[str, str]
+    effects: list[str]
+    core_inputs: list[str]
+    core_outputs: list[str]
+    ranked: bool  # the graph sorts by score
+
+    @property
+    def is_split(self) -> bool:
+        """Whether TensorFlow still has work to do before the core or after it."""
+        before = not set(self.core_inputs) <= set(self.feeds.values())
+        return before or bool(self.effects) or not set(self.fetches.values()) <= set(self.core_outputs)
+
+
+@dataclass(slots=True)
+class Verdict:
+    """For one signature."""
+
+    timings: list[Timing] = field(default_factory=list)
+    busy: bool = False  # other work had the cores, so only CPU times can be trusted
+    layout: Layout | None = None  # if OpenVINO gave TensorFlow's answers
+    magnitudes: dict[str, float] = field(default_factory=dict)  # of each output, on the samples
+    note: str = ""  # why OpenVINO has no timing
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        timings = [Timing(**timing | {"threads": Threads(timing["threads"])}) for timing in fields["timings"]]
+        layout = Layout(**fields["layout"]) if fields["layout"] else None
+        return cls(timings, fields["busy"], layout, fields["magnitudes"], fields["note"])
+
+    def best(self, engine: str, crowded: bool) -> Timing | None:
+        """For a lone caller, the quickest setting. For a crowd, the one that costs least."""
+        timings = [timing for timing in self.timings if timing.engine == engine]
+        if not timings:
+            return None
+        single = timings[0]  # they are listed from the fewest threads to the most
+        if crowded or len(timings) == 1:
+            return single
+        if self.busy:
+            return timings[1] if single.cpu_seconds > _TOO_LONG_FOR_ONE_CORE else single
+        quickest = min(timings, key=lambda timing: timing.seconds)
+        margin = _WORTH_MORE_THREADS if single.seconds < _TOO_LONG_FOR_ONE_CORE else 1.0
+        return quickest if quickest.seconds * margin < single.seconds else single
+
+    def speedup(self, crowded: bool) -> float:
+        """OpenVINO's over TensorFlow; 0 if it could not take part."""
+        by_cost = crowded or self.busy
+        ours, theirs = self.best(OPENVINO, by_cost), self.best(TENSORFLOW, by_cost)
+        if ours is None or theirs is None:
+            return 0.0
+        return theirs.cpu_seconds / ours.cpu_seconds if by_cost else theirs.seconds / ours.seconds
+
+    def winner(self, crowded: bool) -> Timing | None:
+        return self.best(OPENVINO if self.speedup(crowded) >= _CLEAR_WIN else TENSORFLOW, crowded)
+
+
+def to_json(verdicts: dict[str, Verdict]) -> str:
+    return json.dumps({name: asdict(verdict) for name, verdict in verdicts.items()})
+
+
+def from_json(text: str) -> dict[str, Verdict]:
+    return {name: Verdict.from_dict(fields) for name, fields in json.loads(text).items()}

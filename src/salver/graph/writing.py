@@ -1,0 +1,90 @@
+"""A flat graph, or its dense core, written out as a GraphDef."""
+
+from collections.abc import Iterable, Sequence
+
+from salver.graph.dense_core import DenseCore
+from salver.graph.flat import FEED, FlatGraph, Node, Tensor
+from salver.wire.dtypes import BY_NUMPY, FLOAT32, Array
+from salver.wire.messages import GraphDef, Message
+from salver.wire.tensors import to_proto
+
+_REFERENCE_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT plus this
+
+
+class FlatCopy:
+    """A signature's graph with its functions inlined, to be added to the model's session under `prefix`.
+
+    There, any tensor of it can be fed or fetched. It shares the model's variables, tables and top-level constants.
+    """
+
+    def __init__(self, graph: FlatGraph, prefix: str) -> None:
+        self._prefix = prefix
+        feeds = [feed.node for feed in graph.feeds.values()]  # also those that no output needs
+        self._names = {node: f"n{number}" for number, node in enumerate(dict.fromkeys([*graph.nodes, *feeds]))}
+        shared = {node for node in graph.nodes if not node.sources and graph.index.nodes.get(node.name) is node.proto}
+        shared -= {node for node in shared if node.op in ("NoOp", FEED)}
+        self.links = {self._names[node]: f"{node.name}:0" for node in shared}
+        self.graph_def = GraphDef(versions=graph.index.graph_def.versions)
+        dtypes = {feed.node: feed.dtype % _REFERENCE_OFFSET for feed in graph.feeds.values()}
+        for node, name in self._names.items():
+            if node.op == FEED or node in shared:
+                _add_placeholder(self.graph_def, name, dtypes.get(node, FLOAT32.number), None)
+            else:
+                after = [f"^{self._names[source]}" for source in node.after if source not in shared]
+                _add_copy(self.graph_def, name, node, [*map(self._local_name, node.inputs), *after])
+
+    def tensor_name(self, tensor: Tensor) -> str:
+        return self.links.get(self._names[tensor.node]) or f"{self._prefix}/{self._local_name(tensor)}"
+
+    def node_name(self, node: Node) -> str:
+        return f"{self._prefix}/{self._names[node]}"
+
+    def _local_name(self, tensor: Tensor) -> str:
+        return f"{self._names[tensor.node]}:{0 if tensor.node.op == FEED else tensor.port}"
+
+
+def core_graph_def(core: DenseCore, constants: Sequence[Array], samples: Sequence[Array], versions: Message) -> Message:
+    """The core alone, frozen. Its inputs are `input_0` and so on, and its outputs `output_0` and so on.
+
+    `samples` are values of its inputs. They give the dtypes, and the ranks where the graph does not.
+    """
+    graph_def = GraphDef(versions=versions)
+    names = {tensor: f"input_{number}" for number, tensor in enumerate(core.inputs)}
+    for tensor, sample in zip(core.inputs, samples, strict=True):
+        shape = tensor.shape if tensor.shape is not None else (-1,) * sample.ndim
+        _add_placeholder(graph_def, names[tensor], BY_NUMPY[sample.dtype].number, shape)
+    for number, (tensor, value) in enumerate(zip(core.constants, constants, strict=True)):
+        constant = graph_def.node.add(name=names.setdefault(tensor, f"constant_{number}"), op="Const")
+        constant.attr["dtype"].type = BY_NUMPY[value.dtype].number
+        constant.attr["value"].tensor.CopyFrom(to_proto(value, content=True))
+    numbers = {node: number for number, node in enumerate(core.nodes)}
+
+    def name_of(tensor: Tensor) -> str:
+        return names.get(tensor) or f"n{numbers[tensor.node]}:{tensor.port}"
+
+    for node, number in numbers.items():
+        _add_copy(graph_def, f"n{number}", node, map(name_of, node.inputs))
+    for number, tensor in enumerate(core.outputs):
+        graph_def.node.add(name=f"output_{number}", op="Identity", input=[name_of(tensor)]).attr[
+            "T"
+        ].type = tensor.dtype
+    return graph_def
+
+
+def _add_placeholder(graph_def: Message, name: str, dtype: int, shape: Sequence[int] | None) -> None:
+    placeholder = graph_def.node.add(name=name, op="Placeholder")
+    placeholder.attr["dtype"].type = dtype
+    stated = placeholder.attr["shape"].shape
+    stated.unknown_rank = shape is None
+    for size in shape or ():
+        stated.dim.add(size=size)
+
+
+def _add_copy(graph_def: Message, name: str, node: Node, inputs: Iterable[str]) -> None:
+    """With its default attributes written out, and without the private ones, which name other nodes."""
+    copy = graph_def.node.add(name=name, op=node.op, input=inputs, device=node.proto.device)
+    if node.op != "NoOp":
+        declared = [attr.name for attr in node.op_def.attr] if node.op_def else []
+        for key in {*declared, *node.proto.attr}:
+            if not key.startswith("_"):
+                copy.attr[key].CopyFrom(node.attr(key))
