@@ -85,7 +85,9 @@ def test_an_architecture_that_was_dumped_twice_by_windows(tmp_path):
 @both_kerases
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
 def test_lambda_layers_need_the_flag_even_when_nested(library, suffix, tmp_path):
-    inner = library.Sequential([library.layers.Lambda(lambda x: x * 3, output_shape=(3,), name="triple")])
+    inner = library.Sequential(
+        [library.layers.Lambda(lambda x: tf.multiply(x, np.float32(3)), output_shape=(3,), name="triple")]
+    )
     model, path = small(library, inner), tmp_path / f"model{suffix}"
     model.save(str(path))
     with pytest.raises(FailedPrecondition, match=r"Lambda layers \(triple\).*--allow_lambda"):

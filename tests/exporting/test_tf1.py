@@ -53,7 +53,13 @@ def dropout(tmp_path_factory):
 def test_checkpoints_give_their_recorded_answers(name, source, tmp_path):
     _, names = legacy_checkpoint(name, tmp_path)
     inputs, outputs = recorded(name)[0]
-    assert_answers(run(salver.export(tmp_path / source, tmp_path / "out", sample=inputs, **names), inputs), outputs)
+    assert_answers(run(salver.export(tmp_path / source, tmp_path / "out", **names), inputs), outputs)
+
+
+def test_the_graphs_own_complaint_about_a_sample_is_passed_on(tmp_path):
+    _, names = legacy_checkpoint("automl_like", tmp_path)
+    with pytest.raises(InvalidArgument, match=r"fails on the --sample \(InvalidArgumentError: Unknown image file"):
+        salver.export(tmp_path, tmp_path / "out", sample={"image_bytes": ["text"], "key": ["1"]}, **names)
 
 
 def test_a_table_and_its_file_come_along(tmp_path):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from salver.exporting.endpoints import Endpoint, from_live, plain_spec, renamed
 from salver.exporting.failures import blaming
 from salver.exporting.images import taking_image_bytes
 from salver.exporting.keras_files import load_keras_file
-from salver.exporting.legacy_imports import keras_2_imports
+from salver.exporting.legacy_imports import keras_2_imports, lambda_imports
 from salver.exporting.options import CLASSIFY_SIGNATURE, REGRESS_SIGNATURE, Options
 from salver.exporting.samples import Arrays
 from salver.exporting.sources import GraphFile, KerasFile
@@ -26,11 +26,19 @@ log = logging.getLogger(__name__)
 def build(source: Any, options: Options, folder: Path, model_name: str) -> None:
     """Fill `folder` with a SavedModel that gives the answers of `source`, or raise."""
     with _loaded(source, options) as model:
-        model, batches = _with_test_inputs(model, source, options)
-        endpoints = _signatures(model, options)
-        cases = [{name: _inputs_for(endpoint, batch) for name, endpoint in endpoints.items()} for batch in batches]
         _step("Writing the SavedModel")
+        # A model of a fixed batch size keeps it, though its encoded images no longer show it.
+        fixed_rows = min({spec.shape[0] for spec in model.inputs.values() if spec.shape.rank} - {None}, default=None)
+        image_inputs = []
+        if options.image.wanted:
+            model, image_input = taking_image_bytes(model, options.image, _chosen_names(source, options))
+            image_inputs = [image_input]
+        endpoints = _signatures(model, options)
         functions = saving.trace(endpoints)
+        if not image_inputs and saving.decodes_images(functions):
+            image_inputs = [name for name, spec in model.inputs.items() if spec.dtype.name == "string"]
+        batches = _test_batches(model, options.sample, fixed_rows, image_inputs)
+        cases = [{name: _inputs_for(endpoint, batch) for name, endpoint in endpoints.items()} for batch in batches]
         # Saving comes first, so that a model with state starts from the same one on both sides.
         saving.save(functions, endpoints, folder)
         _step("Comparing it with the original")
@@ -49,26 +57,30 @@ def _loaded(source: Any, options: Options) -> Iterator[Endpoint]:
             yield endpoint
     elif isinstance(source, KerasFile):
         _step(f"Reading {source.path.name}" + (f" with Keras {source.keras}" if source.keras else ""))
-        # Custom layers may import Keras as late as their first call, so the redirection lasts to the end.
-        with keras_2_imports() if source.keras == 2 and options.load.builder else nullcontext():
+        with _imports_for(source, options):
             yield renamed(from_live(load_keras_file(source, options.load)), options.inputs, options.outputs)
     else:
         yield renamed(from_live(source), options.inputs, options.outputs)
 
 
-def _with_test_inputs(model: Endpoint, source: Any, options: Options) -> tuple[Endpoint, list[Arrays]]:
-    """The model as requests will meet it, and batches to try it on. The first is fit to warm a server up with."""
-    fixed_rows = {spec.shape[0] for spec in model.inputs.values() if spec.shape.rank} - {None}
-    image_input = None
-    if options.image.wanted:
-        # For a TF1 graph, a bare name picks a tensor and names nothing.
-        chosen = [name for name, old in options.inputs.items() if old or not isinstance(source, GraphFile)]
-        model, image_input = taking_image_bytes(model, options.image, chosen)
+def _imports_for(file: KerasFile, options: Options) -> AbstractContextManager[None]:
+    """These last to the end of the export, since a layer may use an import as late as its last call."""
+    if options.load.builder:
+        return keras_2_imports() if file.keras == 2 else nullcontext()
+    return lambda_imports(file.keras) if options.load.allow_lambda and file.keras else nullcontext()
+
+
+def _chosen_names(source: Any, options: Options) -> list[str]:
+    """The inputs that the user named. For a TF1 graph, a bare name only picks a tensor."""
+    return [name for name, old in options.inputs.items() if old or not isinstance(source, GraphFile)]
+
+
+def _test_batches(model: Endpoint, sample: Any, fixed_rows: int | None, image_inputs: list[str]) -> list[Arrays]:
+    """The first becomes the warm-up. One row fits any batching limit; two show that the batch size is still free."""
     specs = {name: plain_spec(spec) for name, spec in model.inputs.items()}
-    if options.sample is not None:
-        return model, [samples.fitted(options.sample, specs)]
-    # One row fits any server's batching limit. Two show that the graph has not fixed the batch size.
-    return model, [samples.made_up(specs, rows, image_input) for rows in sorted(fixed_rows)[:1] or (1, 2)]
+    if sample is not None:
+        return [samples.fitted(sample, specs)]
+    return [samples.made_up(specs, rows, image_inputs) for rows in ([fixed_rows] if fixed_rows else [1, 2])]
 
 
 def _signatures(model: Endpoint, options: Options) -> dict[str, Endpoint]:

@@ -73,7 +73,8 @@ def _from_keras(model: Any, keras: int) -> Endpoint:
         )
     # A Sequential model of Keras 3 has neither `input` nor `output_names`.
     structure = getattr(model, "input", model.inputs[0])
-    input_names = model.input_names if keras == 2 else [tensor.name for tensor in model.inputs]
+    # The names of the Input layers, as `summary()` shows them. Keras 3 has no public way to ask.
+    input_names = [tensor._keras_history[0].name for tensor in model.inputs]
     output_names = getattr(model, "output_names", None) or [model.layers[-1].name]
     specs = [_keras_spec(tensor) for tensor in model.inputs]
 

@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -50,10 +50,10 @@ def fitted(sample: Any, specs: Mapping[str, TensorSpec]) -> Arrays:
     return {name: _fitted(name, values[name], spec) for name, spec in specs.items()}
 
 
-def made_up(specs: Mapping[str, TensorSpec], rows: int, image_input: str | None) -> Arrays:
+def made_up(specs: Mapping[str, TensorSpec], rows: int, image_inputs: Collection[str]) -> Arrays:
     random = np.random.default_rng(rows)
     return {
-        name: _images(rows, random) if name == image_input else _values(spec, _shape(name, spec, rows), random)
+        name: (_images if name in image_inputs else _values)(spec, _shape(name, spec, rows), random)
         for name, spec in specs.items()
     }
 
@@ -105,9 +105,9 @@ def _values(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generato
     )
 
 
-def _images(rows: int, random: np.random.Generator) -> Array:
-    files = [io.BytesIO() for _ in range(rows)]
+def _images(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    files = [io.BytesIO() for _ in np.ndindex(shape)]
     for row, file in enumerate(files):
         blocks = Image.fromarray(random.integers(256, size=(7, 7, 3), dtype=np.uint8))
-        blocks.resize((_FREE_SIZES[4],) * 2, Image.Resampling.NEAREST).save(file, "JPEG" if row % 2 else "PNG")
-    return string_array([file.getvalue() for file in files])
+        blocks.resize((_FREE_SIZES[4],) * 2, Image.Resampling.NEAREST).save(file, "PNG" if row % 2 else "JPEG")
+    return string_array([file.getvalue() for file in files], shape)

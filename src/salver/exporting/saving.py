@@ -41,6 +41,10 @@ def changes_state(functions: Mapping[str, Any]) -> bool:
     return any(op.startswith(_WRITING_OPS) for op in _ops(functions))
 
 
+def decodes_images(functions: Mapping[str, Any]) -> bool:
+    return not _ops(functions).isdisjoint({"DecodeImage", "DecodeJpeg", "DecodePng", "DecodeAndCropJpeg"})
+
+
 def save(functions: Mapping[str, Any], endpoints: Mapping[str, Endpoint], folder: Path) -> None:
     """Only what the signatures use is saved: no optimizer, and none of the per-layer graphs that slow a load."""
     root = tf.Module()

@@ -102,11 +102,13 @@ def _tensors(graph: Any, aliases: Aliases) -> Tensors:
 
 def _suggestions(graph: Any) -> str:
     ops = [op for op in graph.get_operations() if op.outputs and not _TRAINING_SCOPE.search(op.name)]
-    inputs = [op.outputs[0] for op in ops if op.type == "Placeholder"]
-    ends = [op for op in ops if op.inputs and not any(tensor.consumers() for tensor in op.outputs)]
-    outputs = [op.outputs[0] for op in ends if not re.search("Assign|Apply|Initialized|Summary|Switch", op.type)]
-    placeholders, last = (listing((tensor.name for tensor in group), limit=12) or "none" for group in (inputs, outputs))
-    return f"Its placeholders: {placeholders}. Its last tensors: {last}."
+    inputs = [op.outputs[0].name for op in ops if op.type == "Placeholder"]
+    ends = [op for op in ops if op.inputs and all(user.type == "Shape" for user in op.outputs[0].consumers())]
+    ends = [op for op in ends if not re.search("Assign|Apply|Initialized|Summary|Switch|Exit", op.type)]
+    # In a training graph the predictions are not last, since the loss follows them.
+    outputs = {op.outputs[0].name for op in ops if op.type == "Softmax"} | {op.outputs[0].name for op in ends}
+    placeholders, likely = (listing(names, limit=12) or "none" for names in (inputs, outputs))
+    return f"Its placeholders: {placeholders}. Likely outputs: {likely}."
 
 
 def _needed_ops(feeds: Tensors, fetches: Tensors) -> set[Any]:
