@@ -1,38 +1,74 @@
-"""Keeps the catalog in step with the config and with the versions on disk."""
+"""Keeps the catalog in step with the config: one keeper for each model that it names."""
 
 import asyncio
-from pathlib import Path
+import math
+from collections.abc import Mapping
 
-from salver.engines.loaded import open_model
-from salver.savedmodel.versions import find_model
 from salver.serving.catalog import Catalog
+from salver.serving.keeper import Keeper
+from salver.serving.loading import Loader
 from salver.serving.metrics import Metrics
-from salver.serving.servable import Servable
+from salver.serving.model_config import ModelEntry, check_labels, model_entries
+from salver.serving.request_log import RequestLogs
 from salver.serving.settings import ServingSettings
-from salver.serving.workforce import Workforce
+from salver.serving.tenure import Premises
 from salver.wire.messages import Message
+
+_CLOSING_SECONDS = 10.0  # for loads and calls in progress, which cannot be interrupted
 
 
 class Manager:
     def __init__(self, settings: ServingSettings, catalog: Catalog, metrics: Metrics) -> None:
-        self._settings, self._catalog, self._metrics = settings, catalog, metrics
-        self._workforce = Workforce(settings.engines.threads, settings.merge_requests, settings.max_waiting_requests)
+        self._settings, self._catalog = settings, catalog
+        self._logs = RequestLogs(metrics)
+        self._premises = Premises(settings, catalog, metrics, Loader(settings, metrics), self._logs.observers_for)
+        self._keepers: dict[str, Keeper] = {}  # also of models that have left the config and are still unloading
+        self._started = False
 
     async def apply(self, config: Message, *, from_file: bool) -> None:
-        """Make a ModelServerConfig the current one. Returns once each newly named model serves.
+        """Make a ModelServerConfig the current one, or raise and change nothing.
 
-        A config that came from the reload call, not `from_file`, cannot turn on request logging.
+        The first config, and one from the reload call, then wait for each newly named model. If one fails, that is
+        raised, but it stays in the config and loads when its files are mended. A file that is read again does not
+        wait, so that a slow model cannot hold up the next reading. Only a file can change request logging.
         """
-        entries = config.model_config_list.config
-        self._catalog.labels = {entry.name: dict(entry.version_labels) for entry in entries}
-        for entry in entries:
-            folder = find_model(Path(entry.base_path))
-            version = 1 if folder == Path(entry.base_path) else int(folder.name)
-            model = await asyncio.to_thread(open_model, folder, self._settings.engines)
-            check = self._settings.check_method_names
-            self._catalog.publish(Servable(entry.name, version, model, self._workforce, self._metrics, check))
+        entries, labels = model_entries(config), self._catalog.labels
+        added = [entry for name, entry in entries.items() if name not in labels]
+        for name in entries.keys() & labels.keys():
+            self._check_labels(entries[name], labels[name])
+        self._logs.configure(config.model_config_list.config, from_file)
+        first, self._started = not self._started, True
+        self._switch_to(entries)
+        if first or not from_file:
+            await self._wait_for(added, math.inf if first and from_file else self._settings.reload_patience_seconds)
 
     async def close(self) -> None:
         """Stop watching for versions, and unload every model."""
-        for servable in list(self._catalog.servables()):
-            self._catalog.unpublish(servable.name, servable.version).model.close()
+        self._switch_to({})
+        if self._keepers:
+            await asyncio.wait([keeper.task for keeper in self._keepers.values()], timeout=_CLOSING_SECONDS)
+        await self._logs.close(_CLOSING_SECONDS)
+
+    def _switch_to(self, entries: dict[str, ModelEntry]) -> None:
+        self._catalog.labels = {name: entry.labels for name, entry in entries.items()}
+        self._keepers = {name: keeper for name, keeper in self._keepers.items() if not keeper.task.done()}
+        for name in self._keepers.keys() - entries.keys():
+            self._keepers[name].remove()
+        for name, entry in entries.items():
+            if name in self._keepers:
+                self._keepers[name].configure(entry)
+            else:
+                self._keepers[name] = Keeper(entry, self._premises)
+
+    async def _wait_for(self, added: list[ModelEntry], patience: float) -> None:
+        waits = [asyncio.create_task(self._keepers[entry.name].until_serving(patience)) for entry in added]
+        try:
+            await asyncio.gather(*waits)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        for entry in added:  # a new model's labels could not be checked before it had loaded
+            self._check_labels(entry, {})
+
+    def _check_labels(self, entry: ModelEntry, before: Mapping[str, int]) -> None:
+        check_labels(entry, before, self._catalog.ready(entry.name), self._settings.labels_may_be_unavailable)

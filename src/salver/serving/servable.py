@@ -25,23 +25,25 @@ class Queue(Protocol):
     async def run(self, inputs: Tensors, deadline: float | None) -> Outputs: ...
 
 
-class Exchange(NamedTuple):
-    """A request that was answered."""
-
-    api: Api
-    signature: str
-    inputs: Tensors
-    outputs: Outputs
-
-
-Observer: TypeAlias = Callable[["Servable", Exchange], None]
-
-
 class Task(NamedTuple):
     """One part of a multi-inference."""
 
     signature: str
     method_name: str
+
+
+class Exchange(NamedTuple):
+    """A request that the graph answered."""
+
+    api: Api | Literal["MultiInference"]
+    signature: str
+    inputs: Tensors
+    outputs: Outputs
+    # A multi-inference has these in place of a signature, and its outputs go by their names in the graph.
+    tasks: Sequence[Task] = ()
+
+
+Observer: TypeAlias = Callable[["Servable", Exchange], None]
 
 
 class Servable:
@@ -51,8 +53,9 @@ class Servable:
     ) -> None:  # fmt: skip
         self.name, self.version, self.model = name, version, model
         self.borrowers = 0
+        self.retired = False  # it is only waiting for its borrowers
         self.observers: Sequence[Observer] = ()
-        self.wrap_lane: Callable[[Plan, Lane], Queue] | None = None
+        self.wrap_lane: Callable[[Plan, Lane, int], Queue] | None = None  # also told the lane's slots
         self._workforce, self._metrics, self._check_method_names = workforce, metrics, check_method_names
         self._queues: dict[Plan, Queue] = {}
         self._expected: dict[str, Expected] = {}
@@ -97,6 +100,8 @@ class Servable:
         plan = self.model.joint_plan(names)
         queue = self._queues.get(plan) or self._new_queue(plan, "(multi-inference)")
         outputs = await queue.run(dict.fromkeys(plan.inputs, examples), deadline)
+        for observer in self.observers:
+            observer(self, Exchange("MultiInference", "", {EXAMPLES_INPUT: examples}, outputs, tasks))
         return [
             (read_classes if task.method_name == CLASSIFY_METHOD else read_values)(
                 {alias: outputs[tensor] for alias, tensor in head.items()}, len(examples)
@@ -131,7 +136,7 @@ class Servable:
         # Runs that may wait (for a GPU, a queue or the end of a loop) leave the cores free for more.
         slots = self._workforce.cpus * (1 if plan.facts.bounded and not self.model.on_gpu else 4)
         lane = Lane(plan, self._workforce, self._metrics, (self.name, str(self.version), signature), slots)
-        self._queues[plan] = lane if self.wrap_lane is None else self.wrap_lane(plan, lane)
+        self._queues[plan] = lane if self.wrap_lane is None else self.wrap_lane(plan, lane, slots)
         return self._queues[plan]
 
     def _head(self, name: str) -> Signature:

@@ -15,6 +15,7 @@ class ServingSettings:
     poll_seconds: float = 1.0  # between scans for versions; 0 to scan only when a config is applied
     load_retries: int = 5
     load_retry_seconds: float = 60.0
+    reload_patience_seconds: float = 5.0  # how long the reload call waits for a new model to have any version
     labels_may_be_unavailable: bool = False
     warm_up: bool = True
     warm_up_iterations: int = 1

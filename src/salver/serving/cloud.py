@@ -1,0 +1,133 @@
+"""Base paths in S3 and Google Cloud Storage. TensorFlow is only ever handed a local copy."""
+
+import os
+import shutil
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from obstore.exceptions import BaseError
+from obstore.store import GCSStore, S3Store
+
+from salver.errors import InvalidArgument, NotFound, Unavailable, clip, listing
+from salver.savedmodel.versions import version_names
+from salver.serving.scratch import scratch_folder
+from salver.serving.sources import MODEL_FILES, MODEL_FOLDERS, Stamps, VersionFiles
+
+# The next scan or load attempt is the real retry. The library's default would hide an outage for minutes.
+_RETRIES: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=30)}
+# A download may take any time, but may not fall silent. Plain HTTP is used only for an endpoint that says so.
+_CLIENT: Any = {"allow_http": True, "timeout": timedelta(hours=6), "read_timeout": timedelta(seconds=30)}
+_AWS_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS")
+_GOOGLE_CREDENTIALS = ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "SERVICE_ACCOUNT")
+
+
+class CloudSource:
+    def __init__(self, base_path: str) -> None:
+        scheme, _, rest = base_path.partition("://")
+        bucket, _, self._prefix = rest.partition("/")
+        self._base_path, self._root = base_path, f"{scheme}://{bucket}/"
+        with _translated(base_path):
+            self._store = _s3(bucket) if scheme == "s3" else _gcs(bucket)
+
+    def versions(self) -> dict[int, str]:
+        folders, files = self._children()
+        if not folders and not files:  # a store has no empty folders, so this is how it lacks one
+            raise NotFound(f"{self._base_path} holds no objects.")
+        versions = {version: f"{self._base_path}/{name}" for version, name in version_names(folders).items()}
+        bare = any(name.startswith(("saved_model.pb", "model.tflite")) for name in files)
+        return versions or ({1: self._base_path} if bare else {})
+
+    def found_instead(self) -> str:
+        folders, files = self._children()
+        return f"Found {listing(folders + files, limit=6)}, and no folder with a number for its name."
+
+    def files(self, address: str) -> VersionFiles:
+        return _CloudFiles(self._store, address, address[len(self._root) :])
+
+    def _children(self) -> tuple[list[str], list[str]]:
+        with _translated(self._base_path):
+            found = self._store.list_with_delimiter(self._prefix)
+        files = [entry["path"] for entry in found["objects"] if entry["path"] != self._prefix]
+        return [PurePosixPath(key).name for key in found["common_prefixes"]], [PurePosixPath(key).name for key in files]
+
+
+class _CloudFiles:
+    def __init__(self, store: S3Store | GCSStore, address: str, prefix: str) -> None:
+        self._store, self._address, self._prefix = store, address, f"{prefix}/" if prefix else ""
+        self._folder: Path | None = None
+        self._copied: dict[str, Hashable] = {}
+
+    def stamps(self) -> Stamps:
+        with _translated(self._address):
+            objects = {entry["path"][len(self._prefix) :]: entry for entry in self._store.list(self._prefix).collect()}
+        # Consoles make a folder by storing an empty object under its name.
+        folders = {str(parent) for name in objects for parent in PurePosixPath(name).parents}
+        return {
+            name: (entry["size"], entry["e_tag"], entry["last_modified"])
+            for name, entry in objects.items()
+            if name not in folders and (name in MODEL_FILES or name.startswith(tuple(f"{f}/" for f in MODEL_FOLDERS)))
+        }
+
+    def fetch(self, stamps: Stamps) -> Path:
+        """Only what has changed since the last call is downloaded."""
+        try:
+            folder = self._folder = self._folder or scratch_folder()
+            for name in [name for name, stamp in self._copied.items() if stamps.get(name) != stamp]:
+                del self._copied[name]
+                (folder / name).unlink(missing_ok=True)
+            for name in stamps.keys() - self._copied.keys():
+                self._download(name, path_inside(folder, name))
+                self._copied[name] = stamps[name]
+        except OSError as error:
+            self.discard()  # half a copy must not keep a disk full
+            raise Unavailable(
+                f"Cannot copy {self._address} to the cache: {error.strerror}. "
+                "Make room, or set SALVER_CACHE_DIR to a folder that can be written."
+            ) from None
+        return folder
+
+    def _download(self, name: str, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as file, _translated(f"{self._address}/{clip(name)}"):
+            file.writelines(self._store.get(self._prefix + name).stream(4 << 20))
+
+    def discard(self) -> None:
+        if self._folder is not None:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder, self._copied = None, {}
+
+
+def path_inside(folder: Path, key: str) -> Path:
+    if "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
+        raise InvalidArgument(f"The object {clip(key)} has a name that no file in a model's folder can. Remove it.")
+    return folder / key
+
+
+def _s3(bucket: str) -> S3Store:
+    config: Any = {"skip_signature": True} if _anonymous("AWS_EC2_METADATA_DISABLED", _AWS_CREDENTIALS) else {}
+    if endpoint := os.environ.get("S3_ENDPOINT"):  # TensorFlow's own names for these two
+        scheme = "http" if os.environ.get("S3_USE_HTTPS") == "0" else "https"
+        config["endpoint"] = endpoint if "://" in endpoint else f"{scheme}://{endpoint}"
+    return S3Store(bucket, config=config, client_options=_CLIENT, retry_config=_RETRIES)
+
+
+def _gcs(bucket: str) -> GCSStore:
+    config: Any = {"skip_signature": True} if _anonymous("NO_GCE_CHECK", _GOOGLE_CREDENTIALS) else {}
+    return GCSStore(bucket, config=config, client_options=_CLIENT, retry_config=_RETRIES)
+
+
+def _anonymous(switch: str, credentials: tuple[str, ...]) -> bool:
+    """With no credentials the library asks the machine's metadata service, whatever the usual `switch` says."""
+    return os.environ.get(switch, "").lower() == "true" and not any(name.startswith(credentials) for name in os.environ)
+
+
+@contextmanager
+def _translated(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, FileNotFoundError, ValueError) as error:
+        reason = " ".join(str(error).partition("Debug source")[0].split())
+        raise Unavailable(f"Cannot read {address}: {clip(reason, 500)}") from None
