@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ _EXAMPLES = """examples:
 
 
 def main(argv: Sequence[str]) -> int:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy sets a thread spinning on every core
     parser = _parser()
     options = parser.parse_intermixed_args(argv)
     if (options.source is None) == (options.dir is None):
@@ -63,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _names_a_server(source: str) -> bool:
-    from salver.client.endpoint import is_address, is_url
+    from salver.client.addresses import is_address, is_url
 
     return is_url(source) or (is_address(source) and not Path(source).exists())
 
@@ -92,7 +94,7 @@ def _about_files(options: argparse.Namespace) -> Iterable[str]:
 
 def _about_server(options: argparse.Namespace) -> Iterable[str]:
     from salver.cli.showing import advice, server
-    from salver.client.protocol import Target
+    from salver.client.target import Target
 
     with connect(options.source, options) as client:
         names = [options.model] if options.model else server.model_names(client, options.source)

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from salver.client.base import BaseClient
 from salver.client.calls import Operation, Pause, T
 from salver.client.configs import server_config
+from salver.client.endpoint import Endpoint
 from salver.client.operations import ModelOperations
-from salver.client.protocol import Target, VersionStatus
+from salver.client.protocol import VersionStatus
+from salver.client.target import Target
 from salver.errors import SalverError
 from salver.model.examples import ExampleLike
 from salver.model.interface import Classifications
@@ -32,7 +33,7 @@ class AsyncClient(BaseClient):
 
     async def close(self) -> None:
         self._closed = True
-        if "_transport" in vars(self):
+        if self._transport:
             await self._transport.close()
 
     async def __aenter__(self) -> Self:
@@ -41,17 +42,11 @@ class AsyncClient(BaseClient):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    @cached_property
-    def _transport(self) -> "AsyncGrpcTransport | AsyncRestTransport":
-        if self._endpoint.is_rest:
-            from salver.client.rest_transport import AsyncRestTransport
-
-            return AsyncRestTransport(self._endpoint)
-        from salver.client.grpc_transport import AsyncGrpcTransport
-
-        return AsyncGrpcTransport(self._endpoint)
+    def _prepare(self) -> None:
+        self._transport: AsyncGrpcTransport | AsyncRestTransport | None = None  # gRPC's needs a running loop
 
     async def _run(self, operation: Operation[T]) -> T:
+        transport = self._transport = self._transport or _transport_to(self._endpoint)
         try:
             step = next(operation)
             while True:
@@ -60,7 +55,7 @@ class AsyncClient(BaseClient):
                     step = next(operation)
                     continue
                 try:
-                    reply = await self._transport.send(step)
+                    reply = await transport.send(step)
                 except SalverError as error:
                     step = operation.throw(error)
                 else:
@@ -123,3 +118,13 @@ class AsyncRemoteModel:
 
     async def wait_until_ready(self, timeout: float | None = None) -> None:
         await self._run(self._operations.wait_until_ready(self._call(timeout, retries=0)))
+
+
+def _transport_to(endpoint: Endpoint) -> "AsyncGrpcTransport | AsyncRestTransport":
+    if endpoint.is_rest:
+        from salver.client.rest_transport import AsyncRestTransport
+
+        return AsyncRestTransport(endpoint)
+    from salver.client.grpc_transport import AsyncGrpcTransport
+
+    return AsyncGrpcTransport(endpoint)

@@ -1,12 +1,14 @@
 """What the blocking and the asyncio client have in common."""
 
+from abc import ABC, abstractmethod
+
 from salver.client.calls import Call
 from salver.client.endpoint import Endpoint, PemFile
 from salver.client.protocol import Protocol
 from salver.errors import FailedPrecondition
 
 
-class BaseClient:
+class BaseClient(ABC):
     def __init__(
         self,
         address: str,
@@ -34,6 +36,10 @@ class BaseClient:
         self._timeout, self._retries = timeout, retries
         self._closed = False
         self._call()  # a bad timeout or count is reported here, not at the first call
+        self._prepare()
+
+    @abstractmethod
+    def _prepare(self) -> None: ...
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._endpoint.address!r})"

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,8 +10,10 @@ import numpy as np
 from salver.client.base import BaseClient
 from salver.client.calls import Operation, Pause, Request, T
 from salver.client.configs import server_config
+from salver.client.endpoint import Endpoint
 from salver.client.operations import ModelOperations
-from salver.client.protocol import Target, VersionStatus
+from salver.client.protocol import VersionStatus
+from salver.client.target import Target
 from salver.errors import SalverError
 from salver.model.examples import ExampleLike
 from salver.model.interface import Classifications, Model
@@ -43,10 +44,8 @@ class Client(BaseClient):
     def close(self) -> None:
         """Waits for the futures that are still pending."""
         self._closed = True
-        if "_workers" in vars(self):
-            self._workers.shutdown()
-        if "_transport" in vars(self):
-            self._transport.close()
+        self._workers.shutdown()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -54,19 +53,9 @@ class Client(BaseClient):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @cached_property
-    def _transport(self) -> "GrpcTransport | RestTransport":
-        if self._endpoint.is_rest:
-            from salver.client.rest_transport import RestTransport
-
-            return RestTransport(self._endpoint)
-        from salver.client.grpc_transport import GrpcTransport
-
-        return GrpcTransport(self._endpoint)
-
-    @cached_property
-    def _workers(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(_FUTURES_IN_FLIGHT, "salver-client")
+    def _prepare(self) -> None:
+        self._transport = _transport_to(self._endpoint)
+        self._workers = ThreadPoolExecutor(_FUTURES_IN_FLIGHT, "salver-client")  # its threads start on demand
 
     def _ask(self, request: Request[T], timeout: float | None = None) -> T:
         return self._run(self._call(timeout).ask(request))
@@ -163,6 +152,17 @@ class RemoteModel(Model):
     def wait_until_ready(self, timeout: float | None = None) -> None:
         """Return once the server is up and this model answers. DeadlineExceeded says what was still wrong."""
         self._run(self._operations.wait_until_ready(self._call(timeout, retries=0)))
+
+
+def _transport_to(endpoint: Endpoint) -> "GrpcTransport | RestTransport":
+    """Only the library of the protocol in use is imported."""
+    if endpoint.is_rest:
+        from salver.client.rest_transport import RestTransport
+
+        return RestTransport(endpoint)
+    from salver.client.grpc_transport import GrpcTransport
+
+    return GrpcTransport(endpoint)
 
 
 def _snapshot(value: Any) -> Any:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from salver.client.addresses import is_url
 from salver.client.blocking import Client
 from salver.client.calls import Request
-from salver.client.endpoint import is_url
 from salver.client.grpc_protocol import PREDICTION
 from salver.errors import InvalidArgument
 from salver.model.casting import is_message

@@ -10,7 +10,6 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from google.protobuf.json_format import ParseError
 from google.protobuf.message import DecodeError
 
 from salver.client.endpoint import Misdirected
@@ -60,7 +59,7 @@ class Call:
         reply = yield from self._send(request.path, request.body)
         try:
             return request.read(reply)
-        except (DecodeError, ParseError, ValueError, LookupError, TypeError, RecursionError):
+        except (DecodeError, ValueError, LookupError, TypeError, RecursionError):
             start = clip(reply[:80].decode(errors="replace"))
             raise Internal(f"{self.address} answered, but not in TF Serving's protocol: '{start}'") from None
 

@@ -5,8 +5,6 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import text_format
-
 from salver.errors import InvalidArgument, clip
 from salver.model.casting import is_message
 from salver.model.files import read_bytes
@@ -32,6 +30,8 @@ def server_config(config: Any) -> Message:
 
 
 def _parsed(text: str, source: str, hint: str = "") -> Message:
+    from google.protobuf import text_format  # slow to import, and few clients reload
+
     try:
         return text_format.Parse(text, ModelServerConfig())
     except text_format.ParseError as error:

@@ -1,32 +1,24 @@
 """Where a server is, and the credentials that reach it."""
 
 import re
+import ssl
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
+from salver.client.addresses import is_url, is_well_formed
 from salver.errors import InvalidArgument, Unavailable, clip
 from salver.model.files import read_bytes
 
 PemFile: TypeAlias = str | PathLike[str] | None
 
-# A host and its port, or a target of one of gRPC's own resolvers.
-_GRPC_TARGET = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})|(?:unix|unix-abstract|dns|ipv4|ipv6):\S.*")
 _FORMS = "Use host:port for gRPC, such as localhost:8500, or a URL for REST, such as http://localhost:8501."
 
 
 class Misdirected(Unavailable):
     """Something answers at the address, but not in the way that was asked for. No retry can help."""
-
-
-def is_url(text: str) -> bool:
-    return text.lower().startswith(("http://", "https://"))
-
-
-def is_address(text: str) -> bool:
-    return is_url(text) or bool(_GRPC_TARGET.fullmatch(text))
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,7 @@ class Endpoint:
     token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.address, str) or not is_address(self.address) or not self._is_well_formed():
+        if not isinstance(self.address, str) or not is_well_formed(self.address):
             raise InvalidArgument(f"'{clip(str(self.address))}' is not a server's address. {_FORMS}")
         if self.is_rest:
             self._check_url()
@@ -47,8 +39,8 @@ class Endpoint:
             raise InvalidArgument("client_cert and client_key go together: pass both.")
         if self.token is not None and not re.fullmatch(r"[!-~]+", self.token.strip()):
             raise InvalidArgument("A token is one word of printable ASCII, without the 'Bearer' in front.")
-        for path in (self.ca_cert, self.client_cert, self.client_key):
-            self.pem(path)
+        if self.ca_cert or self.client_cert:  # gRPC would only say, at the first call, that it has no credentials
+            self.load_pems(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
     @property
     def is_rest(self) -> bool:
@@ -71,6 +63,20 @@ class Endpoint:
             raise InvalidArgument(f"{path} is not a PEM file: it has no -----BEGIN line.")
         return content
 
+    def load_pems(self, context: ssl.SSLContext) -> ssl.SSLContext:
+        authority, certificate, _ = map(self.pem, (self.ca_cert, self.client_cert, self.client_key))
+        try:
+            if authority:
+                context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
+            if certificate and self.client_cert:
+                context.load_cert_chain(self.client_cert, self.client_key, password="")
+        except ssl.SSLError as error:
+            raise InvalidArgument(
+                f"Cannot use the TLS files: {error}. Check that each holds what its name says, and that the key is "
+                "the certificate's own and has no password."
+            ) from None
+        return context
+
     def unreachable(self, reason: str) -> Unavailable:
         return Unavailable(
             f"Cannot reach a server at {self.address}: {reason}. Check that it is running, and its host and port."
@@ -89,15 +95,6 @@ class Endpoint:
             f"TLS with {self.address} failed: {reason}. Check that this port uses TLS, that ca_cert signed the "
             "server's certificate for this host name, and whether the server wants a client_cert."
         )
-
-    def _is_well_formed(self) -> bool:
-        if target := None if self.is_rest else _GRPC_TARGET.fullmatch(self.address):
-            return int(target["port"] or 1) in range(1, 65536)
-        try:
-            url = urlsplit(self.address)
-            return bool(url.hostname) and url.port != 0 and not re.search(r"[\s?#\x00-\x1f\x7f]", self.address)
-        except ValueError:
-            return False
 
     def _check_url(self) -> None:
         if "@" in urlsplit(self.address).netloc:

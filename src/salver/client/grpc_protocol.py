@@ -7,7 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from salver.client.calls import Request
-from salver.client.protocol import Answer, Examples, Metadata, Protocol, Target, VersionStatus, version_statuses
+from salver.client.protocol import Answer, Examples, Metadata, Protocol, VersionStatus, version_statuses
+from salver.client.target import Target
 from salver.errors import error_for
 from salver.model.interface import Classifications
 from salver.wire import messages

@@ -19,7 +19,7 @@ _OPTIONS = (
 # grpcio tells the causes of UNAVAILABLE apart only in its text.
 _NOT_CONNECTED = re.compile(r"failed to connect to all addresses|DNS resolution failed|errors resolving")
 _SPEAKS_HTTP1 = re.compile(r"http1\.x server|Expected SETTINGS frame|Failed parsing HTTP/2")
-_TLS_FAILED = re.compile(r"(?:Ssl|Tls) handshake failed|Peer name .* is not in peer|Hostname Verification", re.I)
+_TLS_FAILED = re.compile(r"(?:Ssl|Tls) handshake failed|TSI_|Peer name .* is not in peer|Hostname Verification", re.I)
 _HUNG_UP = re.compile(r"Socket closed|Connection reset|End of TCP stream|Broken pipe")
 
 
@@ -75,7 +75,7 @@ def _translated(error: Any, endpoint: Endpoint) -> SalverError:
         )
     if not _NOT_CONNECTED.search(details):
         return error_for(code, details)
-    reason = clip(re.sub(r"^.*?last error: \w+: (?:ipv[46]:\S+: )?", "", details).rstrip(". "), 200)
+    reason = clip(re.sub(r"^.*?last error: \w+: (?:(?:ipv[46]|unix):\S+: )?", "", details).rstrip(". "), 200)
     if _TLS_FAILED.search(details):
         return endpoint.tls_failure(reason)
     return endpoint.hung_up() if _HUNG_UP.search(details) else endpoint.unreachable(reason)

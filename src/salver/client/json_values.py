@@ -9,6 +9,7 @@ import orjson
 
 from salver.errors import InvalidArgument, Unimplemented
 from salver.model.casting import cast
+from salver.model.feeds import first_element
 from salver.savedmodel.signatures import TensorSpec
 from salver.wire.dtypes import BY_NAME, BY_NUMPY, STRING, Array
 from salver.wire.json_replies import predict_reply
@@ -57,6 +58,8 @@ def tensor_from_json(value: Any, spec: TensorSpec) -> Array:
     """Raises InvalidArgument if the values are not of the spec's dtype."""
     if spec.dtype not in BY_NAME:
         raise InvalidArgument(f"its dtype is {spec.dtype}.")
+    if isinstance(first_element(value), float) and "float" not in spec.dtype:  # however whole it is
+        raise InvalidArgument(f"it holds floats, not {spec.dtype} values.")
     array = cast(_decoded(value) if spec.dtype == "string" else value, BY_NAME[spec.dtype])
     if array.size == 0 and spec.shape is not None:  # `[]` hides every dim after the empty one
         return array.reshape(*array.shape, *(max(size, 0) for size in spec.shape[array.ndim :]))

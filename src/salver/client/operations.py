@@ -7,8 +7,17 @@ from typing import Any, TypeAlias
 
 from salver.client.calls import Call, Operation, Pause, T
 from salver.client.endpoint import Misdirected
-from salver.client.protocol import Answer, Examples, Metadata, Protocol, Target, VersionStatus
-from salver.errors import DeadlineExceeded, FailedPrecondition, Internal, InvalidArgument, NotFound, Unavailable
+from salver.client.protocol import Answer, Examples, Metadata, Protocol, VersionStatus
+from salver.client.target import Target
+from salver.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    Internal,
+    InvalidArgument,
+    NotFound,
+    Unavailable,
+    listing,
+)
 from salver.model.examples import ExampleLike, FeatureTypes, example_list, serialized
 from salver.model.feeds import feeds_for
 from salver.model.interface import Classifications
@@ -67,15 +76,9 @@ class ModelOperations:
 
         def attempt(signatures: Signatures, types: FeatureTypes) -> Operation[dict[str, Array]]:
             name = choose_signature(signatures, signature)
-            chosen = signatures[name]
-            aliases = output_aliases(wanted, chosen)
-            # TF Serving's REST API does not apply a signature's defaults.
-            feeds = {alias: from_proto(default) for alias, default in chosen.defaults.items() if alias in chosen.inputs}
-            feeds |= feeds_for(chosen, inputs, types)
-            answer = yield from call.ask(self._protocol.predict(self.target, name, feeds, sorted({*aliases.values()})))
-            arrays = yield from self._arrays(call, answer, name, chosen)
-            if not {*aliases.values()} <= arrays.keys():
-                raise InvalidArgument(f"The reply lacks an output that was asked for. It has {sorted(arrays)}.")
+            aliases = output_aliases(wanted, signatures[name])
+            feeds = _defaults(signatures[name]) | feeds_for(signatures[name], inputs, types)
+            arrays = yield from self._predict(call, name, signatures[name], feeds, sorted({*aliases.values()}))
             return {key: arrays[alias] for key, alias in aliases.items()} or dict(sorted(arrays.items()))
 
         return self._adapting(call, attempt)
@@ -143,6 +146,20 @@ class ModelOperations:
                     raise
                 signatures, types, is_current = current, {}, True
 
+    def _predict(
+        self, call: Call, name: str, signature: Signature, feeds: dict[str, Array], outputs: list[str]
+    ) -> Operation[dict[str, Array]]:
+        try:
+            answer = yield from call.ask(self._protocol.predict(self.target, name, feeds, outputs))
+        except InvalidArgument as error:
+            if outputs and (omitted := signature.inputs.keys() - feeds.keys()):
+                raise InvalidArgument(f"{error}{self._protocol.advice_on_omitting(omitted)}") from None
+            raise
+        arrays = yield from self._arrays(call, answer, name, signature)
+        if absent := set(outputs) - arrays.keys():
+            raise InvalidArgument(f"The reply has no output {listing(absent)}. Its outputs: {listing(arrays)}.")
+        return arrays
+
     def _arrays(self, call: Call, answer: Answer, name: str, signature: Signature) -> Operation[dict[str, Array]]:
         known = self._known
         if known and answer.version not in (None, known[0].version):
@@ -162,6 +179,11 @@ class ModelOperations:
         except (NotFound, Unavailable, DeadlineExceeded):
             return None
         return next((f"Version {status.version} failed: {status.error}" for status in statuses if status.error), None)
+
+
+def _defaults(signature: Signature) -> dict[str, Array]:
+    """TF Serving's REST API does not apply them itself."""
+    return {alias: from_proto(default) for alias, default in signature.defaults.items() if alias in signature.inputs}
 
 
 def _serialized(examples: list[ExampleLike], context: ExampleLike, types: FeatureTypes) -> Examples:

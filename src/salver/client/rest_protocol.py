@@ -1,19 +1,20 @@
 """TF Serving's REST routes and bodies."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import orjson
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import DecodeError
 
 from salver.client.calls import Request
 from salver.client.json_values import example_json, is_b64_object, parse_reply, tensor_from_json, tensor_json
-from salver.client.protocol import Answer, Examples, Metadata, Protocol, Target, VersionStatus, version_statuses
+from salver.client.protocol import Answer, Examples, Metadata, Protocol, VersionStatus, version_statuses
+from salver.client.target import Target
 from salver.errors import InvalidArgument, Unimplemented, listing
 from salver.model.interface import Classifications
 from salver.savedmodel.signatures import REGRESS_METHOD, Signature
@@ -41,6 +42,9 @@ class RestProtocol(Protocol):
             orjson.dumps({"signature_name": signature, "inputs": inputs}),
             lambda reply: Answer(None, partial(_arrays, parse_reply(reply)["outputs"])),
         )
+
+    def advice_on_omitting(self, inputs: Collection[str]) -> str:
+        return f" Over REST the server computes every output: pass {listing(inputs)} too, or call the gRPC port."
 
     def classify(self, target: Target, signature: str, examples: Examples) -> Request[Classifications]:
         return Request(target.rest_path + ":classify", _examples_body(signature, examples), _read_classifications)
@@ -80,7 +84,10 @@ def _as_list(request: Request[Any]) -> Request[list[Any]]:
 
 
 def _message(value: Any, kind: Any) -> Message:
-    return ParseDict(value, kind(), ignore_unknown_fields=True)
+    try:
+        return ParseDict(value, kind(), ignore_unknown_fields=True)
+    except ParseError as error:
+        raise ValueError(error) from None
 
 
 def _read_metadata(reply: bytes) -> Metadata:

@@ -13,7 +13,7 @@ from salver import errors
 from salver.client.calls import Send
 from salver.client.endpoint import Endpoint, Misdirected
 from salver.client.json_values import parse_reply
-from salver.errors import DeadlineExceeded, InvalidArgument, SalverError, clip
+from salver.errors import DeadlineExceeded, SalverError, clip
 
 # Where several errors share a status, the last one listed stands for it.
 _KINDS: list[type[SalverError]] = SalverError.__subclasses__()
@@ -59,27 +59,15 @@ def _settings(endpoint: Endpoint) -> dict[str, Any]:
     return {
         "base_url": endpoint.address,
         "headers": {"content-type": "application/json", **endpoint.headers},
-        # Loading the public authorities takes longer than a call, so plain HTTP gets a context that trusts none.
-        "verify": _tls_context(endpoint) if endpoint.is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        "verify": _tls_context(endpoint),
         "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
     }
 
 
 def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
-    try:
-        authority = endpoint.pem(endpoint.ca_cert)
-        if authority is None:
-            context = httpx.create_ssl_context()
-        else:
-            context = ssl.create_default_context(cadata=authority.decode("ascii", errors="ignore"))
-        if endpoint.client_cert is not None:
-            context.load_cert_chain(endpoint.client_cert, endpoint.client_key, password="")
-    except ssl.SSLError as error:
-        raise InvalidArgument(
-            f"Cannot use the TLS files: {error}. Check that each holds what its name says, and that the key is the "
-            "certificate's own and has no password."
-        ) from None
-    return context
+    # Loading the public authorities takes longer than a call, so it is done only where they are needed.
+    public = endpoint.is_secure and endpoint.ca_cert is None
+    return endpoint.load_pems(httpx.create_ssl_context() if public else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
 
 def _arguments(request: Send) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from salver.errors import InvalidArgument, clip
 from salver.model.casting import cast, is_message, natural_array
 from salver.wire.dtypes import BY_NAME, BY_NUMBER, BY_NUMPY, STRING, Array, DType, shape_text
-from salver.wire.messages import Message
+from salver.wire.messages import Message, TensorProto
 from salver.wire.tensors import from_proto, to_proto
 
 # TensorFlow writes these in their typed fields, however many elements there are.
@@ -33,11 +33,11 @@ def make_tensor_proto(
     sizes = array.shape if shape is None else tuple(int(size) for size in shape)
     if min(sizes, default=0) < 0 or array.size > math.prod(sizes) or (verify_shape and sizes != array.shape):
         raise InvalidArgument(f"Values of shape {shape_text(array.shape)} do not fit the shape {shape_text(sizes)}.")
-    if array.size == math.prod(sizes):
-        as_content = array.size > 1 and BY_NUMPY[array.dtype].name not in _NEVER_AS_CONTENT
-        return to_proto(array.reshape(sizes), content=as_content)
+    kind, tensor_shape = BY_NUMPY[array.dtype], {"dim": [{"size": size} for size in sizes]}
+    if array.size == math.prod(sizes) > 1 and kind.name not in _NEVER_AS_CONTENT:
+        return TensorProto(dtype=kind.number, tensor_shape=tensor_shape, tensor_content=array.tobytes())
     proto = to_proto(array.ravel())
-    proto.tensor_shape.CopyFrom(type(proto.tensor_shape)(dim=[{"size": size} for size in sizes]))
+    proto.tensor_shape.CopyFrom(TensorProto(tensor_shape=tensor_shape).tensor_shape)
     return proto
 
 

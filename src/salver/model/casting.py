@@ -29,11 +29,13 @@ def cast(value: Any, dtype: DType) -> Array:
         return array
     if dtype.numpy.names:  # a quantized type is a record of one integer
         return cast(value, BY_NUMPY[dtype.numpy[0]]).view(dtype.numpy)
-    numbers = _numbers(array, dtype)
+    # NumPy gives a list one type: text if it holds any, and doubles for integers that no one integer type can hold.
+    coerced = array.dtype == object or not hasattr(value, "dtype")
+    numbers = _numbers(natural_array(value, object) if array.dtype.kind in "SU" else array, dtype)
     if "float" in dtype.name or "complex" in dtype.name:
         return _rounded(numbers, dtype)
-    if numbers.dtype.kind == "f" and not hasattr(value, "dtype") and (abs(numbers) >= _EXACT_IN_A_DOUBLE).any():
-        numbers = np.array(value, object)  # NumPy made doubles of a list's large integers, and lost their last digits
+    if numbers.dtype.kind == "f" and coerced and array.dtype.kind != "c" and (abs(numbers) >= _EXACT_IN_A_DOUBLE).any():
+        numbers = natural_array(value, object)
     return _whole(numbers, dtype)
 
 

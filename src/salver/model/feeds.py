@@ -43,7 +43,7 @@ def _named(inputs: Any, signature: Signature) -> Mapping[str, Any]:
 
 
 def _feed(value: Any, spec: TensorSpec, feature_types: FeatureTypes) -> Array:
-    if spec.dtype != "string" and feature_types and is_example(_first_element(value)):
+    if spec.dtype != "string" and feature_types and is_example(first_element(value)):
         spec = TensorSpec(spec.name, "string", (-1,))  # some early exporters state the parsed feature's type instead
     if isinstance(value, PathLike):
         value = read_value(Path(value), spec)
@@ -51,14 +51,24 @@ def _feed(value: Any, spec: TensorSpec, feature_types: FeatureTypes) -> Array:
         value = [value]
     dtype = BY_NAME[spec.dtype]
     # Walking a long list of numbers would take longer than the model does.
-    if dtype is STRING or isinstance(_first_element(value), PathLike):
+    if dtype is STRING or isinstance(first_element(value), PathLike):
         value = _resolved(value, spec, feature_types)
-    array = cast(value, dtype)
-    # Any other misfit goes through: servers do not compare shapes, and old files misstate them.
-    return array[None] if not spec.fits(array.shape) and spec.fits((1, *array.shape)) else array
+    return _as_batch(cast(value, dtype), spec)
 
 
-def _first_element(value: Any) -> Any:
+def _as_batch(array: Array, spec: TensorSpec) -> Array:
+    """`[]` is no rows, and one row is a batch of one.
+
+    Any other misfit goes through: servers do not compare shapes, and old files misstate them.
+    """
+    if spec.shape is None or spec.fits(array.shape):
+        return array
+    if array.shape == (0,):
+        return array.reshape(0, *(max(size, 0) for size in spec.shape[1:]))
+    return array[None] if spec.fits((1, *array.shape)) else array
+
+
+def first_element(value: Any) -> Any:
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return value

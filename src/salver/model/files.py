@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from salver.errors import InvalidArgument
-from salver.savedmodel.reader import unreadable
 from salver.savedmodel.signatures import TensorSpec
 from salver.wire.dtypes import Array
 
@@ -22,6 +21,8 @@ def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
+        from salver.savedmodel.reader import unreadable  # a client has no other use for that module
+
         raise unreadable(error) from None
 
 

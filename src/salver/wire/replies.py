@@ -56,8 +56,10 @@ def read_by_protobuf(reply: bytes) -> Prediction:
 def read_in_place(reply: bytes) -> Prediction:
     try:
         fields = list(_fields(reply, 0, len(reply)))
-        tensors = dict(_entry(reply, field) for field in fields if field.number == _OUTPUTS)
-        outputs = {alias: _array(reply, tensor) for alias, tensor in tensors.items()}
+        entries = [_entry(reply, field) for field in fields if field.number == _OUTPUTS]
+        if len(dict(entries)) < len(entries):
+            raise _Unusual
+        outputs = {alias: _array(reply, tensor) for alias, tensor in entries}
     except (_Unusual, IndexError, UnicodeDecodeError):
         return read_by_protobuf(reply)
     rest = b"".join(reply[field.tag_at : field.end] for field in fields if field.number != _OUTPUTS)

@@ -19,6 +19,7 @@ from salver.wire.dtypes import BY_NAME
 
 _VERBS = {CLASSIFY_METHOD: "classify", REGRESS_METHOD: "regress"}
 _MOST_WRITTEN_OUT = 32  # elements; a larger tensor is written as the Python that makes it
+_LARGEST_FEATURE = 1_000_000  # elements; a serialized Example is always written out
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,8 @@ class SampleCall:
         self._values: Any = (
             sample_inputs(report, graph_is_known) if self.verb == "predict" else [sample_example(report)]
         )
-        self.possible = all(spec.name and spec.dtype in BY_NAME for spec in signature.inputs.values())
+        dense = all(spec.name and spec.dtype in BY_NAME for spec in signature.inputs.values())
+        self.possible = dense and all(filled.size <= _LARGEST_FEATURE for filled in sample_example(report).values())
 
     def curl(self, model_url: str, flags: Sequence[str] = ()) -> str | None:
         """`flags` are quoted already. None for a signature that JSON cannot carry."""

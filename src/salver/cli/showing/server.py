@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 from salver.cli.showing.report import GraphReport, Report, SignatureReport
+from salver.client.addresses import is_url
 from salver.client.blocking import Client
-from salver.client.endpoint import is_url
-from salver.client.protocol import Target
+from salver.client.target import Target
 from salver.errors import InvalidArgument, NotFound
 
 
