@@ -1,15 +1,15 @@
 """The gRPC methods, as one table of handlers from bytes to bytes. Every gRPC transport serves this table."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from time import monotonic
-from typing import Any, TypeAlias
-
-from google.protobuf.message import DecodeError
+from typing import TypeAlias
 
 from salver.api.access import as_salver_error, authenticate, log_access
+from salver.api.grpc_call import GrpcCall, parse, serialized
+from salver.api.grpc_health import HEALTH, Health
+from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
 from salver.errors import Code, InvalidArgument, SalverError, Unimplemented, clip
 from salver.serving import calls
@@ -21,19 +21,11 @@ from salver.wire.messages import Message
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 _COUNTED = {f"{_PREDICTION}{api}": api for api in ("Predict", "Classify", "Regress")}
 _RELOAD = f"{_MODEL}HandleReloadConfigRequest"
-_MAX_MESSAGE_BYTES = 1024
-
-
-@dataclass(slots=True)
-class GrpcCall:
-    path: str
-    deadline: float | None = None  # on the clock of `time.monotonic`
-    authorization: bytes = b""
-    peer: str = ""
-    model: str = ""  # set by the handler, for the metrics and the log
+_MAX_HEALTH_BYTES = 4096  # anyone may send these
 
 
 Handler: TypeAlias = Callable[[bytes, GrpcCall], Awaitable[bytes]]
+StreamHandler: TypeAlias = Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]]
 
 
 class GrpcMethods:
@@ -47,17 +39,27 @@ class GrpcMethods:
             f"{_MODEL}GetModelStatus": self._status,
             _RELOAD: self._reload,
         }
+        self.streams: dict[str, StreamHandler] = {}
+        if settings.grpc_health:
+            health = Health(service.stopping)
+            self.handlers[f"{HEALTH}Check"], self.streams[f"{HEALTH}Watch"] = health.check, health.watch
+        reflection = Reflection([*self.handlers, *self.streams, *REFLECTION_PATHS], service.stopping)
+        self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)
+        self._guarded = settings.token is not None or settings.admin_token is not None
 
-    def admit(self, call: GrpcCall) -> None:
-        """For a transport to call before it reads the request. Raises if the call is refused."""
-        if self.settings.token is not None or self.settings.admin_token is not None:
-            try:
+    def admit(self, call: GrpcCall) -> int:
+        """For a transport to call before it reads the request. Gives the size limit, or raises if it is refused."""
+        open_to_all = self._guarded and call.path.startswith(HEALTH)
+        try:
+            if self._guarded and not open_to_all:
                 authenticate(self.settings, call.authorization, admin=call.path == _RELOAD)
-            except SalverError as error:
-                self._record(call, monotonic(), error.code)
-                raise
-        if call.path not in self.handlers:
-            raise Unimplemented(f"This server has no method {clip(call.path)}.")
+            if call.path not in self.handlers and call.path not in self.streams:
+                advice = " Pass --enable_grpc_healthcheck_service." if call.path == f"{HEALTH}Check" else ""
+                raise Unimplemented(f"This server has no method {clip(call.path)}.{advice}")
+        except SalverError as error:
+            self._record(call, monotonic(), error.code)
+            raise
+        return _MAX_HEALTH_BYTES if open_to_all else self.settings.max_request_bytes
 
     async def answer(self, data: bytes, call: GrpcCall) -> bytes:
         """The reply to an admitted call. Raises only SalverError."""
@@ -66,6 +68,20 @@ class GrpcMethods:
             reply = await self.handlers[call.path](data, call)
             code = Code.OK
             return reply
+        except Exception as failure:
+            error = as_salver_error(failure)
+            code = error.code
+            raise error from None
+        finally:
+            self._record(call, started, code)
+
+    async def stream(self, requests: AsyncIterator[bytes], call: GrpcCall) -> AsyncIterator[bytes]:
+        """The replies to an admitted call of one of `streams`. Raises only SalverError."""
+        started, code = monotonic(), Code.CANCELLED
+        try:
+            async for reply in self.streams[call.path](requests):
+                yield reply
+            code = Code.OK
         except Exception as failure:
             error = as_salver_error(failure)
             code = error.code
@@ -131,24 +147,3 @@ class GrpcMethods:
         snapshot = await self._service.peers.metrics() if names else {}
         families = (snapshot.get((name.replace("/", ":"), "counter"), {}) for name in names)
         return [round(next(iter(series.values()), [0])[0]) for series in families]
-
-
-def parse(message_class: Any, data: bytes) -> Message:
-    try:
-        return message_class.FromString(data)
-    except DecodeError:
-        raise InvalidArgument(
-            "The request does not parse as this method's message. Check the client's stubs."
-        ) from None
-
-
-def serialized(message: Message) -> bytes:
-    data: bytes = message.SerializeToString()
-    return data
-
-
-def status_text(error: SalverError) -> str:
-    """An error's text, short enough for a gRPC trailer."""
-    text = str(error).encode(errors="backslashreplace")
-    suffix = "...TRUNCATED" if len(text) > _MAX_MESSAGE_BYTES else ""
-    return text[:_MAX_MESSAGE_BYTES].decode(errors="ignore").strip() + suffix

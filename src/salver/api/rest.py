@@ -56,7 +56,9 @@ class RestApi:
 
     def admit(self, request: RestRequest) -> None:
         """For a transport to call before it reads the body. Raises if the request is refused."""
-        if self.settings.token is not None and request.method != "OPTIONS" and request.path not in _HEALTH_PATHS:
+        if self.settings.token is None or request.method == "OPTIONS":
+            return
+        if request.method == "POST" or request.path not in _HEALTH_PATHS:
             authenticate(self.settings, request.headers.get(b"authorization", b""))
 
     def refusal(self, request: RestRequest, error: SalverError) -> Reply:

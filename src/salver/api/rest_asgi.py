@@ -14,8 +14,9 @@ class RestApp:
         request = RestRequest(scope["method"], scope["raw_path"], headers, peer_of(scope))
         try:
             api.admit(request)
-            check_size(int(headers.get(b"content-length", 0)), api.settings.max_request_bytes)
-            request.body = await read_body(receive, api.settings.max_request_bytes)
+            if request.method == "POST":
+                check_size(int(headers.get(b"content-length", 0)), api.settings.max_request_bytes)
+                request.body = await read_body(receive, api.settings.max_request_bytes)
         except SalverError as error:
             reply = api.refusal(request, error)
         else:

@@ -1,0 +1,1 @@
+"""`--workers`: a supervisor, and the spawned processes that share its ports."""
