@@ -14,7 +14,6 @@ import numpy as np
 
 import salver
 from benchmarks import servers
-from benchmarks.report import heading, line
 from salver.client.grpc_protocol import GrpcProtocol
 from salver.client.target import Target
 from salver.model.feeds import feeds_for
@@ -50,7 +49,8 @@ def process_seconds(*command: str | Path) -> float:
 def start_ups() -> Iterator[tuple[str, float]]:
     yield "`import numpy`, for scale", process_seconds(sys.executable, "-c", "import numpy")
     yield "`salver show`", process_seconds(SALVER, "show", DIGITS)
-    with servers.salver(SALVER, ["--engine=tensorflow"]).serve(servers.model_flags("digits", DIGITS)) as server:
+    contender = servers.salver([str(SALVER)], ["--engine=tensorflow"], tune=False)
+    with contender.serve(contender.model_flags("digits", DIGITS)) as server:
         addresses = {"gRPC": f"{servers.HOST}:{server.grpc_port}", "REST": f"http://{servers.HOST}:{server.rest_port}"}
         for protocol, address in addresses.items():
             title = f"`import salver` and a first call, {protocol}"
@@ -98,14 +98,14 @@ def codecs() -> Iterator[tuple[str, Work, Work]]:
 
 
 def main() -> None:
-    print(heading(["Process, start to exit", "Seconds"]))
+    print("| Process, start to exit | Seconds |\n|---|---|")
     for title, elapsed in start_ups():
-        print(line([title, f"{elapsed:.2f}"]), flush=True)
-    print("\n" + heading(["Codec", "Salver µs", "TensorFlow µs", "Times faster"]))
+        print(f"| {title} | {elapsed:.2f} |", flush=True)
+    print("\n| Codec | Salver µs | TensorFlow µs | Times faster |\n|---|---|---|---|")
     for title, *ways in codecs():
         pairs = [[seconds(way) for way in ways] for _ in range(PAIRS)]  # alternating, so that noise falls on both
         ours, theirs = map(median, zip(*pairs, strict=True))
-        print(line([title, f"{ours * 1e6:,.0f}", f"{theirs * 1e6:,.0f}", f"{theirs / ours:.1f}"]), flush=True)
+        print(f"| {title} | {ours * 1e6:,.0f} | {theirs * 1e6:,.0f} | {theirs / ours:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

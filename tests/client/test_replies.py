@@ -6,7 +6,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes
+from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 
 from salver.errors import SalverError
@@ -30,6 +30,8 @@ def tensors(draw):
     count = int(np.prod(shape))
     if dtype is STRING:
         array = string_array(draw(st.lists(st.binary(max_size=3), min_size=count, max_size=count)), shape)
+    elif dtype.name == "bool":
+        array = draw(arrays(bool, shape))
     else:
         size = count * dtype.numpy.itemsize
         array = np.frombuffer(draw(st.binary(min_size=size, max_size=size)), dtype.numpy).reshape(shape)

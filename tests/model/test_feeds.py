@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import salver
@@ -9,7 +9,7 @@ from salver.model.feeds import feeds_for
 from salver.model.names import choose_signature
 from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature, TensorSpec
 from salver.wire.messages import Example
-from tests.support.paths import ASSORTED, LEGACY
+from tests.support.paths import ASSORTED, DIGITS, LEGACY
 
 
 def feed(value, dtype="float32", shape=None, features=None):
@@ -145,3 +145,13 @@ def test_load_says_what_is_there_instead():
         salver.load(ASSORTED, version=2)
     with pytest.raises(NotFound, match=r"The model has \{serve\}"):
         salver.load(ASSORTED, tags="train")
+    with pytest.raises(InvalidArgument, match="Choose auto, openvino, tensorflow"):
+        salver.load(ASSORTED, engine="onnx")
+
+
+@pytest.mark.slow
+def test_load_on_openvino():
+    pixels = np.arange(784) % 256
+    with salver.load(DIGITS) as reference, salver.load(DIGITS, engine="openvino") as model:
+        assert_allclose(model.predict(pixels)["logits"], reference.predict(pixels)["logits"], rtol=1e-3, atol=1e-3)
+        assert model._loaded.routes["serving_default"].engine == "openvino"

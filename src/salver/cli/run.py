@@ -25,12 +25,19 @@ def main(argv: Sequence[str]) -> int:
     add("path", metavar="PATH", help="a SavedModel, or a base path of versions")
     add_inference_arguments(parser)
     add("--saved_model_tags", type=comma_list, default=["serve"], metavar="TAGS", help="default: serve")
+    add("--engine", choices=("tensorflow", "openvino"), default="tensorflow", help="default: tensorflow")
     add("--load_ops", type=comma_list, default=[], metavar="NAMES", help=".so files or packages with custom ops")
     options = parser.parse_intermixed_args(argv)
     with _spinner("Loading the model"):
         from salver.engines.local import load
 
-        model = load(options.path, version=options.version, tags=options.saved_model_tags, load_ops=options.load_ops)
+        model = load(
+            options.path,
+            version=options.version,
+            tags=options.saved_model_tags,
+            engine=options.engine,
+            load_ops=options.load_ops,
+        )
     with model:
         print_prediction(model, options)
     return 0

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from salver.engines.loaded import LoadedModel, open_model
-from salver.engines.settings import EngineSettings
-from salver.errors import FailedPrecondition
+from salver.engines.settings import EngineChoice, EngineSettings
+from salver.errors import FailedPrecondition, InvalidArgument, clip, listing
 from salver.model import heads
 from salver.model.examples import ExampleLike, FeatureTypes, example_list, serialized
 from salver.model.feeds import feeds_for
@@ -25,14 +25,23 @@ def load(
     *,
     version: int | None = None,
     tags: Iterable[str] = SERVE_TAGS,
+    engine: EngineChoice = "tensorflow",
     load_ops: Iterable[str] = (),
 ) -> "LocalModel":
-    """Load a SavedModel, or the latest version under a base path, into the engine that the server uses.
+    """Load a SavedModel, or the latest version under a base path. It is a program: load only a trusted one.
 
-    `load_ops` names the `.so` files or packages of custom ops. A SavedModel is a program: load only a trusted one.
+    engine: "auto" races the engines in a child process, as the server does, and "openvino" insists on that one.
+    load_ops: the `.so` files or packages of any custom ops.
     """
-    settings = EngineSettings(tags=tuple(listed(tags)), op_libraries=tuple(listed(load_ops)))
-    return LocalModel(open_model(find_model(Path(path).expanduser(), version), settings))
+    if engine not in get_args(EngineChoice):
+        raise InvalidArgument(f"There is no engine '{clip(str(engine))}'. Choose {listing(get_args(EngineChoice))}.")
+    settings = EngineSettings(tags=tuple(listed(tags)), engine=engine, op_libraries=tuple(listed(load_ops)))
+    loaded = open_model(find_model(Path(path).expanduser(), version), settings)
+    if engine != "tensorflow":
+        from salver.engines.race.steward import start_race
+
+        start_race(loaded)
+    return LocalModel(loaded)
 
 
 class LocalModel(Model):
