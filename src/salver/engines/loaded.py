@@ -5,9 +5,10 @@ from pathlib import Path
 
 from salver.engines.backend import Backend, Threads
 from salver.engines.onednn import decide_onednn
+from salver.engines.op_libraries import load_ops
 from salver.engines.plan import Plan, Route, Tensors
 from salver.engines.session import Session, registered_ops
-from salver.engines.settings import EngineSettings
+from salver.engines.settings import EngineSettings, usable_cpus
 from salver.errors import FailedPrecondition, NotFound, SalverError, clip, listing
 from salver.graph.facts import Facts, facts_about
 from salver.graph.flat import GraphIndex
@@ -64,7 +65,10 @@ class LoadedModel:
             {spec.name: spec for part in parts for spec in part.inputs.values()},
             {spec.name: spec for part in parts for spec in part.outputs.values()},
         )
-        facts = Facts(bounded=all(self.facts[name].bounded for name in names))
+        facts = Facts(
+            bounded=all(self.facts[name].bounded for name in names),
+            writes_state=any(self.facts[name].writes_state for name in names),
+        )
         first = self.routes[names[0]]
         route = Route(first.runtime, first.alone, first.crowded) if facts.bounded else Route(first.runtime)
         return self._keep(tuple(names), Plan(self.backend, signature, facts, route, signature.inputs.keys(), ()))
@@ -88,7 +92,11 @@ class LoadedModel:
 
 def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
     """Raises a SalverError that says in a line why the model cannot be loaded."""
+    if serves_tflite(folder, settings):
+        return _open_tflite(folder, settings)
     decide_onednn()
+    for source in settings.op_libraries:
+        load_ops(source)
     meta_graph = pick_meta_graph(read_saved_model(folder), settings.tags)
     require_variables(folder, meta_graph)
     known_ops = registered_ops()
@@ -99,6 +107,18 @@ def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
     index, signatures = GraphIndex(meta_graph, known_ops), callable_signatures(meta_graph.signature_def)
     facts = {name: facts_about(index, signature) for name, signature in signatures.items()}
     return LoadedModel(folder, settings, session, "tensorflow", meta_graph.signature_def, facts)
+
+
+def serves_tflite(folder: Path, settings: EngineSettings) -> bool:
+    return settings.prefer_tflite and (folder / "model.tflite").is_file()
+
+
+def _open_tflite(folder: Path, settings: EngineSettings) -> LoadedModel:
+    from salver.engines.tflite import TfliteModel  # slow to import, and seldom needed
+
+    model = TfliteModel(folder / "model.tflite", settings.tflite_interpreters or usable_cpus())
+    facts = dict.fromkeys(model.signature_defs, model.facts)
+    return LoadedModel(folder, settings, model, "tflite", model.signature_defs, facts)
 
 
 def _load_error(error: SalverError, folder: Path, meta_graph: Message, known_ops: Collection[str]) -> SalverError:

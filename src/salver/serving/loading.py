@@ -4,7 +4,8 @@ import asyncio
 from pathlib import Path
 from time import monotonic
 
-from salver.engines.loaded import LoadedModel, open_model
+from salver.engines.loaded import LoadedModel, open_model, serves_tflite
+from salver.engines.race import start_race
 from salver.savedmodel.arrival import require_whole
 from salver.serving.background import on_own_thread
 from salver.serving.batching import Batching
@@ -72,7 +73,7 @@ class Loader:
 
     def _read(self, folder: Path) -> tuple[LoadedModel, BatchingRules | None]:
         engines = self._settings.engines
-        if not (engines.prefer_tflite and (folder / "model.tflite").is_file()):
+        if not serves_tflite(folder, engines):
             require_whole(folder, engines.tags)
         rules = rules_in_folder(folder) if self._rules and self._settings.per_model_batching else self._rules
         return open_model(folder, engines), rules
@@ -85,6 +86,7 @@ class Loader:
 
 def _finish(model: LoadedModel) -> None:
     give_memory_back()  # loading takes several times what the model keeps
+    start_race(model)
 
 
 def _close(model: LoadedModel) -> None:

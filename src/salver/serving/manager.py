@@ -45,9 +45,9 @@ class Manager:
     async def close(self) -> None:
         """Stop watching for versions, and unload every model."""
         self._switch_to({})
+        await self._logs.close(_CLOSING_SECONDS)
         if self._keepers:
             await asyncio.wait([keeper.task for keeper in self._keepers.values()], timeout=_CLOSING_SECONDS)
-        await self._logs.close(_CLOSING_SECONDS)
 
     def _switch_to(self, entries: dict[str, ModelEntry]) -> None:
         self._catalog.labels = {name: entry.labels for name, entry in entries.items()}
