@@ -12,7 +12,7 @@ import tensorflow as tf
 import tf_keras
 
 import salver
-from salver.errors import FailedPrecondition, InvalidArgument, NotFound
+from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound
 from tests.exporting.support import H5, assert_answers, interface, recorded, run
 
 both_kerases = pytest.mark.parametrize("library", [tf_keras, keras], ids=["keras2", "keras3"])
@@ -107,6 +107,31 @@ def test_an_unknown_layer_is_named_with_the_fix(library, suffix, tmp_path):
         salver.export(tmp_path / f"model{suffix}", tmp_path / "out")
 
 
+@both_kerases
+def test_an_architecture_is_held_to_the_same_rules(library, tmp_path):
+    model = small(library, library.layers.Lambda(lambda x: x * 3, output_shape=(3,)))
+    weights, architecture = tmp_path / "m.weights.h5", tmp_path / "m.json"
+    model.save_weights(str(weights))
+    architecture.write_text(model.to_json())
+    with pytest.raises(FailedPrecondition, match=r"m\.json has Lambda layers"):
+        salver.export(weights, tmp_path / "out", architecture=architecture)
+    assert_same_as(model, salver.export(weights, tmp_path / "out", architecture=architecture, allow_lambda=True))
+
+
+@pytest.mark.parametrize("known", ["Sequential", "BatchNormalization"])
+def test_an_unknown_class_in_an_old_architecture(known, tmp_path):
+    (tmp_path / "m.json").write_text((H5 / "weights_only.architecture.json").read_text().replace(known, "Mine"))
+    with pytest.raises(FailedPrecondition, match=r"uses Mine, .*--builder"):
+        salver.export(H5 / "weights_only.h5", tmp_path / "out", architecture=tmp_path / "m.json")
+
+
+def test_damaged_weights_inside_an_archive(tmp_path):
+    small(keras).save(path := tmp_path / "m.keras")
+    path.write_bytes(path.read_bytes().replace(b"\x89HDF", b"junk"))
+    with pytest.raises(DataLoss, match=r"model\.weights\.h5 fails its checksum"):
+        salver.export(path, tmp_path / "out")
+
+
 OLD_BUILDER = """
 import keras.layers
 from keras.models import load_model
@@ -176,9 +201,9 @@ def test_a_broken_builder(code, error, message, tmp_path, monkeypatch):
         salver.export(H5 / "lstm.h5", tmp_path / "out", builder=f"{tmp_path}/mine.py:build")
 
 
-def test_paths_with_spaces_brackets_and_other_scripts(tmp_path):
+def test_paths_with_spaces_brackets_and_other_scripts(tmp_path, caplog):
     source = shutil.copy(H5 / "multi_io.h5", tmp_path / "模型 (final) [2].h5")
     folder = salver.export(source, tmp_path / "мои модели [1]" / "نموذج")
     inputs, outputs = recorded("multi_io")[0]
-    # TensorFlow's loader reads the brackets as a pattern.
+    assert "Serve the model from a path without one" in caplog.text
     assert_answers(run(folder.rename(tmp_path / "plain"), inputs), outputs)

@@ -16,9 +16,11 @@ from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverE
 from salver.exporting.failures import blaming, gist
 from salver.exporting.links import linked
 from salver.exporting.options import LoadOptions
-from salver.exporting.sources import KerasFile, custom_classes
+from salver.exporting.sources import KerasFile, foreign_layers
 
 _PACKAGES = {2: "tf_keras", 3: "keras"}
+# Classes that files name, and that `keras.layers` does not list.
+_UNLISTED = {"Functional", "Model", "Sequential", "SlicingOpLambda", "TFOpLambda", "TensorFlowOpLayer"}
 _UNKNOWN_OBJECT = re.compile(r"(?:Unknown [\w ]+:|Could not locate \w+) '([^']+)'")
 
 
@@ -33,24 +35,29 @@ def load_keras_file(file: KerasFile, options: LoadOptions) -> Any:
         return _run_builder(options.builder, file)
     keras = import_module(_PACKAGES[file.keras or 3])
     safe_mode = not options.allow_lambda
-    with _explaining_load(options.architecture or file.path, file):
+    with _explaining_load(options.architecture or file.path, file, keras):
         if options.architecture is None:
             with _named_for_keras(file) as path:
                 # Compiling needs the losses and the optimizer, which often no longer load, and serving needs neither.
                 return keras.models.load_model(path, compile=False, safe_mode=safe_mode)
         if file.keras == 2:
-            model = keras.models.model_from_json(json.dumps(file.config))
+            # `model_from_json` has no argument for this.
+            with import_module("tf_keras.src.saving.serialization_lib").SafeModeScope(safe_mode):
+                model = keras.models.model_from_json(json.dumps(file.config))
         else:
             model = keras.saving.deserialize_keras_object(file.config | {"compile_config": None}, safe_mode=safe_mode)
+        if not keras_of(model):  # Keras 2 answers a class that it does not know with the class's name
+            raise TypeError("it describes no model")
     return _with_weights(model, file)
 
 
 @contextmanager
-def _explaining_load(path: Path, file: KerasFile) -> Iterator[None]:
+def _explaining_load(path: Path, file: KerasFile, keras: Any) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if unknown := _UNKNOWN_OBJECT.findall(str(error))[-1:] or custom_classes(file.config):
+        custom = {name for name in foreign_layers(file.config) - _UNLISTED if not hasattr(keras.layers, name)}
+        if unknown := custom or _UNKNOWN_OBJECT.findall(str(error))[-1:]:
             raise FailedPrecondition(
                 f"{path} uses {listing(unknown)}, which Keras does not know. "
                 "Pass --builder module:function, naming a function that loads the file with its custom objects."

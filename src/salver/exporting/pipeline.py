@@ -78,4 +78,9 @@ def export(
         from salver.exporting.building import build
 
         build(examined, options, staged, model_name=base.resolve().name)
-        return publish(staged, base, version)
+        folder = publish(staged, base, version)
+    if "[" in str(base.absolute()):
+        log.warning(
+            "TensorFlow's loader reads the [ in this path as a pattern. Serve the model from a path without one."
+        )
+    return folder

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +103,10 @@ def _zip(path: Path) -> KerasFile:
             if not {"config.json", "metadata.json"} <= set(archive.namelist()):
                 found = listing(archive.namelist(), limit=3)
                 raise InvalidArgument(f"{path} is a zip archive of {found}, not a Keras model. {_READABLE}")
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
             return _archive(path, zipfile.Path(archive))
-    except (zipfile.BadZipFile, zlib.error) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
         raise _damaged(path, error) from None
 
 
@@ -189,12 +192,13 @@ def _read_architecture(path: Path) -> dict[str, Any]:
     return config
 
 
-def custom_classes(config: Any) -> set[str]:
-    """The classes from outside Keras that a `.keras` file names. Older formats do not say where a class is from."""
+def foreign_layers(config: Any) -> set[str]:
+    """The classes of the model and its layers, less those that the file says are part of Keras. Old files never say."""
+    lists = (item["layers"] for _, item in _objects(config) if isinstance(item.get("layers"), list))
     return {
-        str(item.get("class_name"))
-        for _, item in _objects(config)
-        if item.get("registered_name") and not str(item.get("module")).startswith(("keras", "tf_keras", "builtins"))
+        str(layer.get("class_name"))
+        for layer in (config, *chain.from_iterable(lists))
+        if isinstance(layer, dict) and not str(layer.get("module")).startswith(("keras.", "tf_keras."))
     }
 
 
