@@ -1,0 +1,201 @@
+import io
+import os
+import shutil
+
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from salver.cli.main import main
+from salver.engines.backend import Threads
+from salver.engines.loaded import open_model
+from salver.engines.race import start_race
+from salver.engines.race.child import free_memory
+from salver.engines.race.verdict import Timing, Verdict
+from salver.engines.settings import EngineSettings
+from salver.errors import InvalidArgument
+from salver.wire.dtypes import string_array
+from tests.support.modules import floats, noise, save_functions
+from tests.support.paths import LEGACY
+from tests.support.server import Server, eventually
+
+MNIST = LEGACY / "models/mnist_like/1"
+INSIST = EngineSettings(engine="openvino")
+
+
+def raced(folder, settings=INSIST):
+    model = open_model(folder, settings)
+    start_race(model)
+    return model
+
+
+def engine_runs(model, name, inputs):
+    """Whether OpenVINO takes this request itself, once it has seen its shape."""
+    plan = model.plan(name, inputs)
+    plan.run(inputs)
+    return plan.route.shortcut.run(plan, inputs, False, None) is not None
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    weights, table = tf.Variable(noise(8, 8)), tf.Variable(noise(5, 8, seed=1))
+    names = tf.lookup.StaticHashTable(
+        tf.lookup.KeyValueTensorInitializer(tf.range(8, dtype=tf.int64), list("abcdefgh")), "?"
+    )
+
+    def from_jpeg(files):
+        def decode(file):
+            return tf.image.resize(tf.io.decode_jpeg(file, 3), (8, 8))
+
+        pixels = tf.map_fn(decode, files, fn_output_signature=tf.float32) / 255 - 0.5
+        scores = tf.nn.softmax(tf.reduce_mean(tf.nn.conv2d(pixels, noise(3, 3, 3, 8), 1, "VALID"), (1, 2)) @ weights)
+        return {"scores": scores, "label": names.lookup(tf.argmax(scores, 1))}
+
+    def checked(x):
+        y = x @ weights
+        tf.debugging.assert_less(y, 1e4, "too large")
+        return y
+
+    functions = {
+        "jpeg": (from_jpeg, tf.TensorSpec([None], tf.string, "files")),
+        "embedded": (lambda ids: tf.gather(table, ids) @ weights, tf.TensorSpec([None], tf.int32, "ids")),
+        "checked": (checked, floats(None, 8)),
+        "chaotic": (lambda x: tf.sin(1e7 * (tf.tanh(x @ noise(8, 300)) @ noise(300, 8))), floats(None, 8)),
+        "constant": (lambda x: tf.nn.softmax(1e-9 * (x @ weights)), floats(None, 8)),
+        "random": (lambda x: x @ weights + tf.random.normal([]), floats(None, 8)),
+        # Its rounding errors are multiplied only by a large input, which no made-up one is.
+        "treacherous": (
+            lambda x: tf.sin((tf.tanh(x[:, 1:] @ noise(7, 300)) @ noise(300, 8)) * x[:, :1] ** 2 / 100),
+            floats(None, 8),
+        ),
+    }
+    return raced(save_functions(tmp_path_factory.mktemp("mixed"), functions, weights=weights, table=table, names=names))
+
+
+def test_only_signatures_that_prove_themselves_leave_tensorflow(mixed):
+    stayed = {name: route.note for name, route in mixed.routes.items() if route.engine == "tensorflow"}
+    assert stayed.keys() == {"chaotic", "constant", "random"}
+    assert "answers differ" in stayed["chaotic"]
+    assert "prove nothing" in stayed["constant"]
+    assert "random numbers" in stayed["random"]
+
+
+def test_a_split_graph_gives_tensorflows_answers(mixed):
+    files = []
+    for colour in "red", "navy", "khaki":
+        Image.new("RGB", (40, 30), colour).save(file := io.BytesIO(), "JPEG")
+        files.append(file.getvalue())
+    inputs = {"files": string_array(files)}
+    assert engine_runs(mixed, "jpeg", inputs)
+    actual, expected = mixed.predict("jpeg", inputs), mixed.plan("jpeg", inputs).run_reference(inputs, Threads.POOL)
+    np.testing.assert_allclose(actual["scores"], expected["scores"], atol=1e-5)
+    assert actual["label"].tolist() == expected["label"].tolist()
+    assert mixed.predict("jpeg", inputs, ["label"]).keys() == {"label"}
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "phrase"),
+    [
+        ("jpeg", {"files": string_array([b"not a picture"])}, "Unknown image file format"),
+        ("embedded", {"ids": np.int32([5])}, r"is not in \[0, 5\)"),
+        ("embedded", {"ids": np.int32([-1])}, r"is not in \[0, 5\)"),
+        ("checked", {"x": 1e6 * noise(1, 8)}, "too large"),
+        ("checked", {"x": noise(1, 7)}, r"Input 'x' is float32\[1,7\], but the signature has float32\[-1,8\]"),
+        ("checked", {"x": np.zeros((1, 8))}, "to be float but double is provided"),
+    ],
+)
+def test_a_split_graph_gives_tensorflows_errors(mixed, name, inputs, phrase):
+    for _ in range(2):
+        with pytest.raises(InvalidArgument, match=phrase):
+            mixed.predict(name, inputs)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, 1e38])
+def test_values_that_engines_treat_differently_go_to_tensorflow(odd):
+    model, image = raced(MNIST), noise(1, 784)
+    assert engine_runs(model, "serving_default", {"image": image})
+    image[0, 3] = odd
+    assert not engine_runs(model, "serving_default", {"image": image})
+    assert model.predict("serving_default", {"image": image[:0]})["logits"].shape == (0, 10)
+
+
+def test_a_live_mismatch_demotes_the_engine_for_good(mixed):
+    x = noise(20, 8)
+    x[:, 0] = 1e5
+    with Server(mixed.folder, "--model_name=m", "--engine=openvino") as server:
+        series = 'salver_engine{model_name="m",version="1",signature="treacherous",engine="%s"}'
+        assert series % "openvino" in server.metrics()
+
+        def demoted():
+            assert server.predict("m", signature_name="treacherous", inputs=x.tolist()).status_code == 200
+            return series % "tensorflow" in server.metrics()
+
+        eventually(demoted)
+        assert server.metrics()['salver_engine_demoted{model_name="m",version="1",signature="treacherous"}'] == 1
+        eventually(lambda: "back on TensorFlow for good" in server.log)
+    assert raced(mixed.folder).routes["treacherous"].demoted
+
+
+def test_weights_that_another_signature_changes_are_never_frozen(tmp_path):
+    weights = tf.Variable(noise(8, 8))
+    functions = {"apply": (lambda x: x @ weights, floats(None, 8)), "learn": (weights.assign, floats(8, 8))}
+    route = raced(save_functions(tmp_path, functions, weights=weights)).routes["apply"]
+    assert (route.engine, route.note) == ("tensorflow", "another signature changes the model's state")
+
+
+def test_a_damaged_or_unusable_cache_costs_only_time(tmp_path, monkeypatch):
+    raced(MNIST)
+    shutil.copytree(os.environ["SALVER_CACHE_DIR"], tmp_path / "damaged")
+    for weights in (tmp_path / "damaged").glob("races/*/*.bin"):
+        weights.write_bytes(bytes(weights.stat().st_size))
+    (tmp_path / "a file").touch()
+    for cache in "damaged", "a file":
+        monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / cache))
+        assert raced(MNIST).routes["serving_default"].engine == "openvino"
+
+
+def test_tensorflow_serves_on_when_the_race_is_killed(tmp_path):
+    with Server(MNIST, "--model_name=m", env={"SALVER_CACHE_DIR": str(tmp_path)}) as server:
+        [child] = eventually(psutil.Process(server.process.pid).children)
+        eventually(lambda: child.nice() == 19)
+        child.kill()
+        eventually(lambda: "stays on TensorFlow: the race's process ended with status -9" in server.log)
+        assert server.predict("m", instances=noise(1, 784).tolist()).status_code == 200
+
+
+def test_tune_prints_the_table_and_leaves_the_server_nothing_to_race(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    assert main(["tune", str(MNIST.parent)]) == 0
+    table = capsys.readouterr().out
+    assert all(words in table for words in ("tensorflow  one thread", "openvino    one thread", "a lone caller"))
+    [seal] = tmp_path.glob("races/*/seal")
+    written = seal.stat().st_mtime_ns
+    assert raced(MNIST).routes["serving_default"].engine == "openvino"
+    assert [path.stat().st_mtime_ns for path in tmp_path.glob("races/*/seal")] == [written]
+
+
+@pytest.mark.parametrize(
+    ("openvino_seconds", "busy", "alone", "crowded"),
+    [
+        ((0.050, 0.030), False, ("openvino", Threads.ALL), "openvino"),
+        ((0.095, 0.058), False, ("tensorflow", Threads.ALL), "tensorflow"),  # faster, but not clearly
+        ((0.050, 0.070), False, ("openvino", Threads.ONE), "openvino"),
+        ((0.050, 0.900), True, ("openvino", Threads.ALL), "openvino"),  # wall times on a busy machine are ignored
+    ],
+)
+def test_a_winner_must_win_clearly(openvino_seconds, busy, alone, crowded):
+    one, every = openvino_seconds
+    rows = [("tensorflow", Threads.ONE, 0.1), ("tensorflow", Threads.ALL, 0.06)]
+    rows += [("openvino", Threads.ONE, one), ("openvino", Threads.ALL, every)]
+    verdict = Verdict([Timing(*row, cpu_seconds=row[2]) for row in rows], busy)
+    assert (verdict.winner(False).engine, verdict.winner(False).threads) == alone
+    assert (verdict.winner(True).engine, verdict.winner(True).threads) == (crowded, Threads.ONE)
+
+
+def test_a_containers_memory_limit_counts(tmp_path):
+    (tmp_path / "memory.max").write_text("5000\n")
+    (tmp_path / "memory.current").write_text("3000\n")
+    assert free_memory(tmp_path) == 2000

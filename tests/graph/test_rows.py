@@ -1,0 +1,88 @@
+"""The proof that rows are independent, checked against TensorFlow itself."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from salver.engines.loaded import open_model
+from salver.engines.settings import EngineSettings
+from tests.support.modules import floats, noise, save_functions
+
+W, KERNEL = noise(4, 4), noise(2, 2, 1, 3)
+
+
+def count(x):
+    return tf.shape(x)[0]
+
+
+APART = {
+    "dense": lambda x: tf.nn.softmax(tf.nn.relu(tf.nn.bias_add(x @ W, W[0]))),
+    "scaled": lambda x: x * 2 + W[:1] - W[0],
+    "row_statistics": lambda x: (x - tf.reduce_mean(x, -1, keepdims=True)) / tf.reduce_max(abs(x), 1, keepdims=True),
+    "convolution": lambda x: tf.nn.max_pool2d(
+        tf.nn.conv2d(tf.reshape(x, [-1, 2, 2, 1]), KERNEL, 1, "SAME"), 2, 2, "VALID"
+    ),
+    "reshaped_by_count": lambda x: tf.transpose(tf.reshape(x, [count(x), 2, -1]), [0, 2, 1]),
+    "attention": lambda x: tf.matmul(x[:, :, None], x[:, None, :]),
+    "einsum": lambda x: tf.einsum("ab,bc->ac", x, W),
+    "columns": lambda x: tf.concat([x[:, 1:], x[..., :1], tf.gather(x, [2], axis=1)], 1),
+    "stacked": lambda x: tf.stack(tf.unstack(x, axis=1)[::-1], -1),
+    "top": lambda x: tf.math.top_k(x, 2).indices,
+    "looked_up": lambda x: tf.gather(W, tf.argmax(x, 1)),
+    "labels_for_each": lambda x: tf.tile([["a", "b"]], [count(x), 1]),
+    "padded": lambda x: tf.pad(x, [[0, 0], [1, 2]]),
+    "chosen": lambda x: tf.where(x > 0, x, -1.0),
+}
+TOGETHER = {
+    "rare_switch": lambda x: tf.where(tf.reduce_max(x) > 1e6, 0.0, x),
+    "centred": lambda x: x - tf.reduce_mean(x, 0),
+    "centred_by_negative_axis": lambda x: x - tf.reduce_mean(x, -2, keepdims=True),
+    "divided_by_count": lambda x: x / tf.cast(count(x), tf.float32),
+    "wide_as_count": lambda x: tf.tile(x, [1, count(x)]),
+    "numbered": lambda x: x + tf.cast(tf.range(count(x)), tf.float32)[:, None],
+    "similarities": lambda x: tf.matmul(x, x, transpose_b=True),
+    "gram": lambda x: tf.matmul(x, x, transpose_a=True),
+    "einsum_over_rows": lambda x: tf.einsum("ab,cb->ac", x, x),
+    "running_total": lambda x: tf.cumsum(x),
+    "reversed": lambda x: x[::-1],
+    "reverse_op": lambda x: tf.reverse(x, [0]),
+    "all_but_first": lambda x: x[1:],
+    "softmax_over_rows": lambda x: tf.nn.softmax(x[:, 0]),
+    "regrouped": lambda x: tf.reshape(x, [-1, 2]),
+    "transposed": lambda x: tf.transpose(x),
+    "outer": lambda x: x[:, :1] + x[:, 0],
+    "fixed_rows": lambda x: x + W,
+    "squeezed": lambda x: tf.squeeze(x[:, :1]),
+    "rows_padded": lambda x: tf.pad(x, [[1, 0], [0, 0]]),
+    "picked_rows": lambda x: tf.gather(x, tf.zeros_like(x[:, 0], tf.int32)),
+    "joined": lambda x: tf.concat([x, x], 0),
+    "batch_norm_in_training": lambda x: tf.compat.v1.nn.fused_batch_norm(x[:, None, None, :], W[0], W[1])[0],
+    "asserts_on_any": lambda x: (tf.debugging.Assert(tf.reduce_any(x > 0), [x]), x + 1)[1],
+    "random": lambda x: x + tf.random.uniform([]),
+    "seeded_by_position": lambda x: x + tf.random.stateless_uniform(tf.shape(x), [1, 2]),
+    "constant": lambda x: tf.constant(W),
+    "unknown_op": lambda x: tf.math.lgamma(x),
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    functions = {name: (function, floats(None, 4)) for name, function in (APART | TOGETHER).items()}
+    return open_model(save_functions(tmp_path_factory.mktemp("rows"), functions), EngineSettings())
+
+
+@pytest.mark.parametrize("name", APART)
+def test_rows_that_are_proved_apart_are_apart(model, name):
+    assert model.facts[name].row_shapes == {"x": (-1, 4)}
+    batch = noise(4, 4, seed=1)
+    together = model.predict(name, {"x": batch})["output_0"]
+    alone = np.concatenate([model.predict(name, {"x": row[None]})["output_0"] for row in batch])
+    if together.dtype.kind == "f":
+        np.testing.assert_allclose(together, alone, rtol=1e-5, atol=1e-6)
+    else:
+        np.testing.assert_array_equal(together, alone)
+
+
+@pytest.mark.parametrize("name", TOGETHER)
+def test_nothing_else_is_proved(model, name):
+    assert model.facts[name].row_shapes is None

@@ -1,0 +1,151 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from salver.errors import InvalidArgument, SalverError
+from salver.wire import json_fast
+from salver.wire.dtypes import BY_NAME, string_array
+from salver.wire.examples import serialize_example
+from salver.wire.json_examples import ExamplesBody
+from salver.wire.json_fast import read_predict_body
+from salver.wire.json_predict import Expected, PlainPredictBody
+from salver.wire.json_replies import classify_reply, predict_reply
+from salver.wire.messages import Example
+
+DTYPES = st.sampled_from(["float16", "float32", "float64", "int8", "int32", "int64", "uint16", "uint64", "bool"])
+SHAPES = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
+EDGES = st.sampled_from([2**53 + 1, 2**63 - 1, 2**63, -(2**63), 2**64 - 1, 2**64, 1e39, -0.0, 5e-324, 300])
+NUMBERS = st.integers(-3, 3) | st.floats() | EDGES
+LEAVES = NUMBERS | NUMBERS | st.sampled_from([None, True, "1", "[,]", {"b64": "YQ"}])
+REGULAR = st.tuples(st.sampled_from([st.integers(0, 9), NUMBERS]), SHAPES).flatmap(
+    lambda pair: arrays(object, pair[1], elements=pair[0]).map(np.ndarray.tolist)
+)
+TENSORS = REGULAR | st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3), max_leaves=8)
+NAMED = st.dictionaries(st.sampled_from(["a", "b", "a]", "b64"]), TENSORS, max_size=2)
+VALUES = (
+    TENSORS
+    | NAMED
+    | st.lists(NAMED, max_size=3)
+    | st.builds(lambda row, count: [row] * count, NAMED, st.integers(1, 3))
+)
+
+
+@st.composite
+def bodies(draw):
+    members = [(draw(st.sampled_from(["instances", "inputs"])), draw(VALUES))]
+    extra = st.tuples(st.just("signature_name"), st.sampled_from(["s", '":[', 1])) | st.tuples(
+        st.just("inputs"), TENSORS
+    )
+    members = draw(st.permutations(members + draw(st.lists(extra, max_size=1))))
+    text = "{" + ",".join(f'"{key}": {json.dumps(value)}' for key, value in members) + "}"
+    return draw(
+        st.sampled_from([text, text, text, text + "]", text[:-2], "\ufeff" + text, text.replace("0", "-0")])
+    ).encode()
+
+
+def outcome(reader, body, expected):
+    try:
+        parsed = reader(body)
+        tensors = {
+            alias: (array.dtype, array.shape, array.tobytes()) for alias, array in parsed.tensors(expected).items()
+        }
+        return parsed.signature_name, parsed.in_rows, tensors
+    except SalverError as error:
+        return type(error), str(error)
+
+
+def expecting(**dtypes):
+    return Expected({alias: BY_NAME[name] for alias, name in dtypes.items()}, ["a"])
+
+
+@settings(max_examples=1000)
+@given(bodies(), DTYPES, st.none() | DTYPES)
+def test_the_fast_path_gives_the_plain_paths_results_and_errors(body, first, second):
+    expected = expecting(a=first) if second is None else expecting(a=first, b=second)
+    assert outcome(read_predict_body, body, expected) == outcome(PlainPredictBody, body, expected)
+
+
+@pytest.mark.parametrize(
+    "ragged",
+    ["[[1,2],[3],[4,5,6]]", "[[1,2],3,4]", "[[1],[]]", "[[1],2]", "[1,[2]]", "[[[1,2]],[[3],[4]]]", "[[1],[[2]]]"],
+)
+def test_lists_that_flatten_to_the_right_count_are_still_ragged(ragged):
+    with pytest.raises(InvalidArgument, match=r"unexpected size|unexpected level|incorrect level"):
+        read_predict_body(b'{"inputs": %b}' % ragged.encode()).tensors(expecting(a="float32"))
+
+
+@pytest.mark.skipif(not json_fast._HAS_SIMDJSON, reason="pysimdjson has no wheel for this Python")
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"instances": [[2**53 + 1]]},
+        {"signature_name": "s", "inputs": {"a": [[2**53 + 1]]}},
+        {"instances": [{"a": [2**53 + 1]}]},
+    ],
+)
+def test_plain_numbers_take_the_fast_path_and_stay_exact(body, monkeypatch):
+    monkeypatch.delattr(json_fast, "PlainPredictBody")
+    assert read_predict_body(json.dumps(body, indent=1).encode()).tensors(expecting(a="int64"))["a"].tolist() == [
+        [2**53 + 1]
+    ]
+
+
+@given(DTYPES.flatmap(lambda dtype: arrays(dtype, SHAPES.filter(lambda shape: 0 not in shape[:-1]))))
+def test_a_reply_reads_back_as_the_same_tensor(array):
+    body = predict_reply({"y": array}, in_rows=False).replace(b'"outputs"', b'"inputs"')
+    np.testing.assert_array_equal(
+        PlainPredictBody(body).tensors(expecting(a=array.dtype.name))["a"], array, strict=True
+    )
+
+
+def test_floats_are_short_and_never_look_like_integers():
+    values = np.float32([0.2, 3, 1e20, np.nan, np.inf, -np.inf])
+    assert (
+        predict_reply({"y": values}, True).replace(b"e+", b"e")
+        == b'{"predictions":[0.2,3.0,1e20,NaN,Infinity,-Infinity]}'
+    )
+
+
+def test_the_word_null_in_a_string_and_bytes_that_are_not_text():
+    outputs = {"y": np.float32([np.nan, 1]), "word": string_array([b"null", b"\xff"])}
+    assert predict_reply(outputs, True) == b'{"predictions":[{"y":NaN,"word":"null"},{"y":1.0,"word":{"b64":"/w=="}}]}'
+
+
+def test_classes_are_pairs():
+    reply = classify_reply(string_array([b'a,"', b"null"], (1, 2)), np.float32([[0.1, np.nan]]))
+    assert reply == b'{"results":[[["a,\\"",0.1],["null",NaN]]]}'
+
+
+FEATURES = (
+    st.tuples(st.just("float_list"), st.lists(st.floats(allow_nan=False, width=32), min_size=1, max_size=40))
+    | st.tuples(st.just("int64_list"), st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1))
+    | st.tuples(st.just("bytes_list"), st.lists(st.text(max_size=200), min_size=1, max_size=3))
+    | st.just((None, []))
+)
+
+
+@given(
+    st.lists(st.dictionaries(st.sampled_from(["a", "b", "é" * 150]), FEATURES), min_size=1, max_size=4),
+    st.integers(1, 20),
+)
+def test_examples_are_written_as_protobuf_writes_them(examples, copies):
+    examples *= copies
+    body = {"examples": [{name: values for name, (_, values) in example.items()} for example in examples]}
+    for serialized, example in zip(ExamplesBody(json.dumps(body).encode()).examples(), examples, strict=True):
+        encoded = {
+            name: (kind, [value.encode() for value in values] if kind == "bytes_list" else values)
+            for name, (kind, values) in example.items()
+        }
+        assert Example.FromString(serialized).features == Example.FromString(serialize_example(encoded)).features
+
+
+@given(st.binary(max_size=30) | bodies())
+def test_any_body_parses_or_is_refused_in_words(body):
+    try:
+        ExamplesBody(body.replace(b"inputs", b"examples")).examples()
+    except InvalidArgument as error:
+        assert 0 < len(str(error)) < 400
