@@ -23,7 +23,7 @@ from salver.wire.replies import read_prediction
 DIGITS = Path(__file__).parents[1] / "examples/digits/model"
 SALVER = Path(sys.executable).with_name("salver")
 FIRST_CALL = "import sys, salver; salver.Client(sys.argv[1]).model('digits').predict([0] * 784)"
-PROCESSES, PAIRS = 9, 200
+PROCESSES, PAIRS = 15, 200
 
 Work = Callable[[], Any]
 
@@ -34,7 +34,7 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
-def process_seconds(*command: str | Path) -> float:
+def process_seconds(*command: str | Path) -> list[float]:
     """From start to exit. The first run compiles the bytecode, as pip does when it installs."""
     with tempfile.TemporaryDirectory() as bytecode:
         environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
@@ -43,10 +43,10 @@ def process_seconds(*command: str | Path) -> float:
             subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
 
         run()
-        return median(seconds(run) for _ in range(PROCESSES))
+        return [seconds(run) for _ in range(PROCESSES)]
 
 
-def start_ups() -> Iterator[tuple[str, float]]:
+def start_ups() -> Iterator[tuple[str, list[float]]]:
     yield "`import numpy`, for scale", process_seconds(sys.executable, "-c", "import numpy")
     yield "`salver show`", process_seconds(SALVER, "show", DIGITS)
     contender = servers.salver([str(SALVER)], ["--engine=tensorflow"], tune=False)
@@ -98,9 +98,9 @@ def codecs() -> Iterator[tuple[str, Work, Work]]:
 
 
 def main() -> None:
-    print("| Process, start to exit | Seconds |\n|---|---|")
+    print("| Process, start to exit | Median s | Best s |\n|---|---|---|")
     for title, elapsed in start_ups():
-        print(f"| {title} | {elapsed:.2f} |", flush=True)
+        print(f"| {title} | {median(elapsed):.2f} | {min(elapsed):.2f} |", flush=True)
     print("\n| Codec | Salver µs | TensorFlow µs | Times faster |\n|---|---|---|---|")
     for title, *ways in codecs():
         pairs = [[seconds(way) for way in ways] for _ in range(PAIRS)]  # alternating, so that noise falls on both

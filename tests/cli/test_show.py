@@ -89,6 +89,7 @@ def test_versions_missing_files_and_foreign_ops(show, tmp_path):
         ("estimator_regressor", "regression", "["),
         ("assorted", "scalars", "shout"),
         ("assorted", "echo_bool", "False"),
+        ("assorted", "constant", "table"),
     ],
 )
 def test_the_printed_calls_work(show, capsys, server, all_models, model, signature, answer):

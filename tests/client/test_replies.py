@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
@@ -49,11 +49,11 @@ def replies(draw):
 
 def outcome(read, reply):
     try:
-        outputs, model_spec = read(reply)
+        outputs, version = read(reply)
     except (DecodeError, SalverError):
         return "refused"
     assert all(array.flags.writeable for array in outputs.values())
-    return model_spec, {
+    return version, {
         alias: (array.dtype, array.shape, array.tolist() if array.dtype == object else array.tobytes())
         for alias, array in outputs.items()
     }
@@ -61,6 +61,7 @@ def outcome(read, reply):
 
 @settings(max_examples=200)
 @given(replies())
+@example(field(1, field(1, b"a") + field(2, b"")) + b"".join(tensor_map(1, {"a": np.float32([1])})))  # the last wins
 def test_any_encoding_reads_as_protobuf_reads_it(reply):
     assert outcome(read_in_place, reply) == outcome(read_by_protobuf, reply)
 
@@ -76,11 +77,11 @@ def test_so_does_a_damaged_one(reply, data):
 def test_a_large_array_uses_the_reply_s_memory_and_keeps_it_alive():
     large, small = np.arange(100_000, dtype=np.float32), np.float32([1, 2])
     reply = b"".join([*tensor_map(1, {"large": large, "small": small}), SPEC])
-    outputs, model_spec = read_prediction(reply)
+    outputs, version = read_prediction(reply)
     assert np.shares_memory(outputs["large"], np.frombuffer(reply, np.uint8))
     assert not np.shares_memory(outputs["small"], np.frombuffer(reply, np.uint8))
     del reply
     gc.collect()
     outputs["large"] /= 2
     assert_array_equal(outputs["large"], large / 2, strict=True)
-    assert model_spec.version.value == 7
+    assert version == 7

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -66,7 +67,7 @@ def _value(text: str, alias: str, spec: "TensorSpec") -> Any:
     from salver.model.files import parse_json
 
     if text.startswith("@"):
-        return Path(text[1:]).expanduser()
+        return Path(os.path.expanduser(text[1:]))  # noqa: PTH111 (Path's own raises for an unknown user)
     if spec.dtype == "string" and not text.startswith(("[", "{", '"')):
         return text
     try:

@@ -74,7 +74,7 @@ def _as_saved_model_cli(options: argparse.Namespace) -> Iterable[str]:
     from salver.cli.showing import saved_model_cli
     from salver.savedmodel.versions import find_model
 
-    folder = find_model(Path(options.dir or options.source).expanduser(), options.version)
+    folder = find_model(Path(options.dir or options.source), options.version)
     return saved_model_cli.lines(
         folder, show_all=options.all, tags=options.tag_set, signature=options.signature_def, list_ops=options.list_ops
     )
@@ -85,7 +85,7 @@ def _about_files(options: argparse.Namespace) -> Iterable[str]:
 
     if options.label is not None:
         raise InvalidArgument("Labels are a server's; files have none. Pass --version, or an ADDRESS.")
-    path = Path(options.source, options.model or "").expanduser()
+    path = Path(options.source, options.model or "")
     if names := report.models_under(path):
         return _choices(names, options)
     found = report.report_on_files(path, options.version)

@@ -90,8 +90,8 @@ def _read_metadata(reply: bytes) -> Metadata:
 
 
 def _read_answer(reply: bytes) -> Answer:
-    outputs, model_spec = read_prediction(reply)
-    return Answer(model_spec.version.value if model_spec.HasField("version") else None, lambda _: outputs)
+    outputs, version = read_prediction(reply)
+    return Answer(version, lambda _: outputs)
 
 
 def _classifications(result: Message) -> Classifications:

@@ -73,7 +73,7 @@ def _translated(error: Any, endpoint: Endpoint) -> SalverError:
             f"{endpoint.address} is a REST port, not a gRPC one. "
             f"Use {scheme}://{endpoint.address}, or the server's gRPC port (usually 8500)."
         )
-    if not _NOT_CONNECTED.search(details):
+    if not (_NOT_CONNECTED.search(details) or _HUNG_UP.search(details)):
         return error_for(code, details)
     reason = clip(re.sub(r"^.*?last error: \w+: (?:(?:ipv[46]|unix):\S+: )?", "", details).rstrip(". "), 200)
     if _TLS_FAILED.search(details):

@@ -36,7 +36,7 @@ def load(
     if engine not in get_args(EngineChoice):
         raise InvalidArgument(f"There is no engine '{clip(str(engine))}'. Choose {listing(get_args(EngineChoice))}.")
     settings = EngineSettings(tags=tuple(listed(tags)), engine=engine, op_libraries=tuple(listed(load_ops)))
-    loaded = open_model(find_model(Path(path).expanduser(), version), settings)
+    loaded = open_model(find_model(Path(path), version), settings)
     if engine != "tensorflow":
         from salver.engines.race.steward import start_race
 
