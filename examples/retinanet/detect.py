@@ -49,9 +49,9 @@ def main() -> None:
     photo = ImageOps.exif_transpose(Image.open(args.photo)).convert("RGB")
     model = salver.Client(args.address).model(args.model)
     for box, score, label in detect(model, photo, args.min_side, args.threshold):
-        caption = f"{names.get(label, label)} {score:.3f}"
-        print(caption, *box.round().astype(int))
-        draw(photo, box, caption, label)
+        name = names.get(label, label)
+        print(name, f"{score:.3f}", *box.round().astype(int))
+        draw(photo, box, f"{name}: {score:.0%}", label)
     photo.save(args.result)
 
 
