@@ -14,7 +14,8 @@ from salver.wire.json_examples import ExamplesBody
 from salver.wire.json_fast import read_predict_body
 from salver.wire.json_predict import Expected, PlainPredictBody
 from salver.wire.json_replies import classify_reply, predict_reply
-from salver.wire.messages import Example
+from salver.wire.messages import ClassificationResponse, Example
+from salver.wire.results import classification_result, examples_response
 
 DTYPES = st.sampled_from(["float16", "float32", "float64", "int8", "int32", "int64", "uint16", "uint64", "bool"])
 SHAPES = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
@@ -149,3 +150,20 @@ def test_any_body_parses_or_is_refused_in_words(body):
         ExamplesBody(body.replace(b"inputs", b"examples")).examples()
     except InvalidArgument as error:
         assert 0 < len(str(error)) < 400
+
+
+@pytest.mark.parametrize("tail", ["", ', "other": NaN'])
+@pytest.mark.parametrize("second", ["inputs", r"\u0069nputs"])
+def test_of_two_keys_the_first_counts(second, tail):
+    body = f'{{"inputs": [1], "{second}": [2]{tail}}}'.encode()
+    assert read_predict_body(body).tensors(expecting(a="int32"))["a"].tolist() == [1]
+
+
+@given(st.lists(st.lists(st.sampled_from(["", "%b", "100%", "é" * 37, "x" * 28]), min_size=2, max_size=2), min_size=1))
+def test_labels_stay_text_in_both_kinds_of_reply(rows):
+    labels = string_array([label.encode() for row in rows for label in row], (-1, 2))
+    scores = np.arange(labels.size, dtype=np.float32).reshape(-1, 2)
+    pairs = [[list(pair) for pair in zip(*row, strict=True)] for row in zip(rows, scores.tolist(), strict=True)]
+    assert json.loads(classify_reply(labels, scores)) == {"results": pairs}
+    result = ClassificationResponse.FromString(examples_response(classification_result(labels, scores), b"")).result
+    assert [[[each.label, each.score] for each in row.classes] for row in result.classifications] == pairs

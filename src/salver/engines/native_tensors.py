@@ -10,7 +10,7 @@ import numpy as np
 from salver.engines.native import api, buffer_of, checked
 from salver.errors import InvalidArgument, Unimplemented
 from salver.wire.dtypes import BY_NUMBER, STRING, Array, DType, shape_text, string_array
-from salver.wire.tensors import MAX_RANK, to_proto
+from salver.wire.tensors import MAX_RANK, to_bytes
 
 _WRITABLE = 0x200  # PyBUF_WRITE
 _memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
@@ -18,7 +18,7 @@ _memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t,
 )
 # A TF_TString (ctstring_internal.h). The low two bits of its first byte are 0 when the text follows in place, and
 # the other six then hold its length.
-_STRING_BYTES = 24
+_STRING_CELL = np.dtype("V24")
 
 
 def to_native(array: Array, dtype: DType) -> int:
@@ -44,7 +44,7 @@ def _string_tensor(array: Array) -> int:
     """Parsed from a proto, because only then does TensorFlow own the strings and free them."""
     tf = api()
     try:
-        serialized = to_proto(array).SerializeToString()
+        serialized = to_bytes(array)
     except TypeError:
         raise InvalidArgument("Every element of a string tensor must be bytes.") from None
     tensor: int = tf.AllocateTensor(STRING.number, _packed_dims((0,)), 1, 0)
@@ -74,11 +74,14 @@ def from_native(tensor: int) -> Array:
 
 
 def _strings_at(address: int, count: int) -> list[bytes]:
-    tf = api()
-    raw = ctypes.string_at(address, count * _STRING_BYTES)
-    return [
-        bytes(_memory(tf.StringGetDataPointer(address + at), tf.StringGetSize(address + at), _WRITABLE))
-        if raw[at] & 3
-        else raw[at + 1 : at + 1 + (raw[at] >> 2)]
-        for at in range(0, len(raw), _STRING_BYTES)
-    ]
+    """Labels repeat, so each different TF_TString is read once. Equal bytes in one are an equal string."""
+    cells = np.ndarray(count, _STRING_CELL, _memory(address, count * _STRING_CELL.itemsize, _WRITABLE)).tolist()
+    places = dict(zip(cells, range(count), strict=True))
+    strings = {cell: _string_in(cell, address + place * _STRING_CELL.itemsize) for cell, place in places.items()}
+    return list(map(strings.__getitem__, cells))
+
+
+def _string_in(cell: bytes, address: int) -> bytes:
+    if cell[0] & 3:
+        return bytes(_memory(api().StringGetDataPointer(address), api().StringGetSize(address), _WRITABLE))
+    return cell[1 : 1 + (cell[0] >> 2)]

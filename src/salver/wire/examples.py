@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+from salver.errors import TooLarge
 from salver.wire.dtypes import Array, string_array
 from salver.wire.messages import Example, Message
+from salver.wire.tensors import MAX_FILLED_BYTES
 
 FeatureKind: TypeAlias = Literal["bytes_list", "float_list", "int64_list"]
 # A feature with no values has no kind.
@@ -24,7 +26,16 @@ def serialize_example(features: Features) -> bytes:
 
 def with_context(examples: Sequence[bytes], context: bytes = b"") -> Array:
     """The string tensor to feed. Joined messages merge, and on a name clash the later one, the example, wins."""
+    check_context_size(context, len(examples))
     return string_array([context + example for example in examples] if context else examples)
+
+
+def check_context_size(context: bytes, examples: int) -> None:
+    if len(context) * (examples - 1) > MAX_FILLED_BYTES:
+        raise TooLarge(
+            f"A context of {len(context):,} bytes, repeated for {examples:,} examples, is over the limit of "
+            f"{MAX_FILLED_BYTES >> 20} MiB. Send fewer examples at once."
+        )
 
 
 def from_input_view(view: Message) -> Array:

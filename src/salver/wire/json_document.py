@@ -6,30 +6,28 @@ import json
 import re
 from typing import Any
 
+import orjson
+
 from salver.errors import InvalidArgument, clip
 
 _LEADING_SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
 _SHORT_INFINITY = re.compile(rf"({_STRING})|Inf\b")
+_KEYS = {key: f'"{key}"'.encode() for key in ("signature_name", "instances", "inputs", "examples", "context")}
+_ESCAPED_LETTER = re.compile(rb"\\u00[5-7]")
 _URL_SAFE = str.maketrans("-_", "+/")
 _ADVICE = 'Send a JSON object such as {"instances": [...]}.'
 
 
-def _first_key_wins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    return members if len(members) == len(pairs) else members | dict(reversed(pairs))
-
-
-# Python's own reader is the one that takes bare NaN and Infinity, and stops after the first value.
-_DECODER = json.JSONDecoder(object_pairs_hook=_first_key_wins)
-
-
 def read_document(body: bytes) -> dict[str, Any]:
-    text = body.decode("utf-8-sig", "surrogateescape")  # a string's bytes reach the model as they were sent
-    start = _LEADING_SPACE.match(text).end()  # type: ignore[union-attr]
-    if start == len(text):
-        raise InvalidArgument(f"JSON Parse error: The document is empty. {_ADVICE}")
-    document = _first_value(text, start)
+    """Of two keys alike at the top level, the first counts."""
+    document = _strict_document(body)
+    if document is None:
+        text = body.decode("utf-8-sig", "surrogateescape")  # a string's bytes reach the model as they were sent
+        start = _LEADING_SPACE.match(text).end()  # type: ignore[union-attr]
+        if start == len(text):
+            raise InvalidArgument(f"JSON Parse error: The document is empty. {_ADVICE}")
+        document = _first_value(text, start)
     if not isinstance(document, dict):
         raise InvalidArgument(f"JSON Value: {quoted(document)} Is not object. {_ADVICE}")
     if not isinstance(document.get("signature_name", ""), str):
@@ -37,9 +35,28 @@ def read_document(body: bytes) -> dict[str, Any]:
     return document
 
 
-def _first_value(text: str, start: int) -> Any:
+def _strict_document(body: bytes) -> Any:
+    """By orjson, which is five times as fast. None where it refuses the body, or may have kept a second key."""
     try:
-        return _DECODER.raw_decode(text, start)[0]
+        document = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return None
+    if type(document) is not dict or _ESCAPED_LETTER.search(body):
+        return None
+    return None if any(body.count(quoted) > 1 for key, quoted in _KEYS.items() if key in document) else document
+
+
+def _first_value(text: str, start: int) -> Any:
+    """By Python's own reader, the one that takes bare NaN and Infinity, and stops after the first value."""
+    outermost: list[tuple[str, Any]] = []
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        outermost[:] = pairs  # it is the last to be closed
+        return dict(pairs)
+
+    try:
+        value, _ = json.JSONDecoder(object_pairs_hook=as_object).raw_decode(text, start)
+        return value | dict(reversed(outermost)) if isinstance(value, dict) else value
     except RecursionError:
         raise InvalidArgument("JSON Parse error: past the limit on depth, which is about 900 levels.") from None
     except json.JSONDecodeError as error:

@@ -32,12 +32,12 @@ def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
 
 
 def classify_reply(labels: Array, scores: Array) -> bytes:
-    pairs = np.empty((*labels.shape, 2), object)
-    pairs[..., 0] = _writable("classes", labels)
-    # One call writes every score; each is then placed as it stands.
+    """Labels repeat, so each different row of them becomes a template, and all the scores are written in one call."""
+    rows = list(map(tuple, labels.tolist()))
+    pairs = {label: b"[%b,%%b]" % orjson.dumps(_text(label)).replace(b"%", b"%%") for label in set().union(*rows)}
+    templates = {row: b"[%b]" % b",".join(map(pairs.__getitem__, row)) for row in set(rows)}
     numbers = _dumps(lambda write: write(scores.ravel()))[1:-1].split(b",") if scores.size else []
-    pairs[..., 1] = np.array(list(map(orjson.Fragment, numbers)), object).reshape(labels.shape)
-    return orjson.dumps({"results": pairs.tolist()})
+    return b'{"results":[%b]}' % (b",".join(map(templates.__getitem__, rows)) % tuple(numbers))
 
 
 def regress_reply(values: Array) -> bytes:

@@ -32,24 +32,28 @@ def to_array(value: Any, dtype: DType) -> Array:
     if elements is None or not set(map(type, elements)) <= _python_types(dtype):
         _raise_first_fault(value, shape, dtype)
     assert elements is not None
-    try:
-        if dtype is STRING:
-            if not all(is_b64(element) for element in elements if type(element) is dict):
-                _raise_first_fault(value, shape, dtype)
-            return string_array(list(map(string_bytes, elements)), shape)
-        if dtype.numpy in FLOATS:
-            return narrowed(np.array(elements, np.float64), dtype).reshape(shape)
-        if elements and dtype.numpy.kind != "b" and not fits(min(elements), max(elements), dtype):
+    if dtype is STRING:
+        if not all(is_b64(element) for element in elements if type(element) is dict):
             _raise_first_fault(value, shape, dtype)
-        return np.array(elements, dtype.numpy).reshape(shape)
+        return string_array(list(map(string_bytes, elements)), shape)
+    if dtype.numpy in FLOATS:
+        return as_floats(elements, dtype).reshape(shape)
+    if elements and dtype.numpy.kind != "b" and not fits(min(elements), max(elements), dtype):
+        _raise_first_fault(value, shape, dtype)
+    return np.array(elements, dtype.numpy).reshape(shape)
+
+
+def as_floats(numbers: list[float], dtype: DType) -> Array:
+    try:
+        return narrowed(np.array(numbers, np.float64), dtype)
     except OverflowError:
         raise InvalidArgument("JSON Parse error: Number too big to be stored in double.") from None
 
 
+@np.errstate(over="ignore", under="ignore")
 def narrowed(doubles: Array, dtype: DType) -> Array:
     """Overflow gives infinity and underflow 0, as in TF Serving."""
-    with np.errstate(over="ignore", under="ignore"):
-        return doubles.astype(dtype.numpy, copy=False)
+    return doubles.astype(dtype.numpy, copy=False)
 
 
 def fits(lowest: int, highest: int, dtype: DType) -> bool:

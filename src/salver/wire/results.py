@@ -1,6 +1,5 @@
 """Serialized replies of the prediction service."""
 
-import struct
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -28,11 +27,17 @@ def examples_response(result: bytes, spec: bytes) -> bytes:
 
 
 def classification_result(labels: Array, scores: Array) -> bytes:
-    flat = labels.ravel().tolist()
-    heads = {label: _class_head(label) for label in set(flat)}
-    classes = [heads[label] + score for label, score in zip(flat, _four_bytes_each(scores), strict=True)]
-    width = labels.shape[1]
-    return b"".join([field(1, b"".join(classes[row * width : (row + 1) * width])) for row in range(len(labels))])
+    """Labels repeat, so each different row of them becomes a template for its scores."""
+    rows = list(map(tuple, labels.tolist()))
+    heads = {label: _class_head(label) for label in set().union(*rows)}
+    templates = {row: _row_template([heads[label] for label in row]) for row in set(rows)}
+    return b"".join(map(templates.__getitem__, rows)) % tuple(_four_bytes_each(scores))
+
+
+def _row_template(heads: list[bytes]) -> bytes:
+    heads = [field_head(1, sum(map(len, heads)) + 4 * len(heads)), *heads]
+    start, *classes = (head.replace(b"%", b"%%") for head in heads)
+    return start + b"".join([head + b"%b" for head in classes])
 
 
 def regression_result(values: Array) -> bytes:
@@ -47,4 +52,5 @@ def _class_head(label: bytes) -> bytes:
 
 
 def _four_bytes_each(floats: Array) -> list[bytes]:
-    return [each for (each,) in struct.iter_unpack("4s", floats.tobytes())]
+    elements: list[bytes] = floats.ravel().view("V4").tolist()
+    return elements

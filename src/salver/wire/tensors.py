@@ -117,7 +117,12 @@ def _filled(values: Array, count: int, dtype: DType) -> Array:
 
 def to_proto(array: Array, *, content: bool = False) -> Message:
     """A TensorProto with every element in its typed field or, on request, in `tensor_content`."""
-    return TensorProto.FromString(b"".join(_serialized(array, content)))
+    return TensorProto.FromString(to_bytes(array, content=content))
+
+
+def to_bytes(array: Array, *, content: bool = False) -> bytes:
+    """That TensorProto, serialized."""
+    return b"".join(_serialized(array, content))
 
 
 def tensor_map(number: int, arrays: Mapping[str, Array], *, content: bool = False) -> list[bytes]:
