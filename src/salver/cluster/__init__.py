@@ -1,0 +1,1 @@
+"""Ray Serve and Ray Data, over the same service and engines."""

@@ -1,0 +1,45 @@
+"""HPACK, judged by the `hpack` package's own encoder and decoder."""
+
+from contextlib import suppress
+
+import hpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from salver.wire.header_blocks import HeaderDecoder, encode_headers
+
+NAMES = st.sampled_from([b":path", b"grpc-timeout", b"te", b"x" * 200])
+VALUES = st.sampled_from([b"", b"/a", b"trailers", b"y" * 1500]) | st.binary(max_size=200)
+BLOCKS = st.lists(st.tuples(NAMES, VALUES, st.booleans()), max_size=4)
+
+
+@given(st.lists(st.tuples(BLOCKS, st.booleans(), st.none() | st.integers(0, 4096)), max_size=8))
+def test_a_connections_blocks_are_read_in_turn(turns):
+    encoder, decoder = hpack.Encoder(), HeaderDecoder()
+    for headers, huffman, table_size in turns * 3:  # the same bytes can mean something else the next time
+        if table_size is not None:
+            encoder.header_table_size = table_size
+        assert decoder.decode(encoder.encode(headers, huffman)) == {name: value for name, value, _ in headers}
+
+
+@given(st.lists(st.tuples(NAMES, VALUES)))
+def test_our_blocks_are_read_by_another_decoder(headers):
+    assert hpack.Decoder(10**6).decode(encode_headers(headers), raw=True) == headers
+
+
+@given(st.binary(max_size=20))
+def test_any_bytes_are_read_as_another_decoder_reads_them(block):
+    ours = theirs = None
+    with suppress(ValueError):
+        ours = HeaderDecoder().decode(block)
+    with suppress(hpack.HPACKError):
+        theirs = dict(hpack.Decoder().decode(block, raw=True))
+    assert ours == theirs
+
+
+def test_a_small_block_cannot_expand_without_limit():
+    block = hpack.Encoder().encode([(b"a", b"b" * 4000)] * 100)
+    assert len(block) < 5000
+    with pytest.raises(ValueError, match="over the limit"):
+        HeaderDecoder().decode(block)
