@@ -13,7 +13,7 @@ from salver.wire.dtypes import string_array
 from salver.wire.messages import SavedModel
 from salver.wire.tensors import to_proto
 
-FLOAT, STRING, BOOL = {"type": 1}, {"type": 7}, {"type": 10}
+FLOAT = {"type": 1}
 
 
 def op(name, kind, *inputs, **attributes):
@@ -76,13 +76,16 @@ def write_accumulator(folder):
 
 
 def endless_loop(output):
-    """Nodes that pass `x` round a loop for ever."""
+    """Nodes that pass `x` round a loop until it is large, which it never becomes."""
     frame = {"frame_name": {"s": b"loop"}}
     return [
         op("enter", "Enter", "x", T=FLOAT, **frame),
         op("merge", "Merge", "enter", "again", T=FLOAT, N={"i": 2}),
-        constant("true", np.True_) | {"input": ["^merge"]},
-        op("condition", "LoopCond", "true"),
+        constant("limit", np.float32(1e9)) | {"input": ["^merge"]},
+        constant("axis", np.int32(0)) | {"input": ["^merge"]},
+        op("largest", "Max", "merge", "axis", T=FLOAT),
+        op("small", "Less", "largest", "limit", T=FLOAT),
+        op("condition", "LoopCond", "small"),
         op("switch", "Switch", "merge", "condition", T=FLOAT),
         op("body", "Identity", "switch:1", T=FLOAT),
         op("again", "NextIteration", "body", T=FLOAT),

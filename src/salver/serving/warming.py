@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
@@ -20,8 +21,8 @@ log = logging.getLogger("salver")
 _KINDS = {kind.log_field: kind for kind in CALLS.values()}
 # Limits on warming from made-up input, in seconds.
 _LONGEST_RUN = 1.0  # of a graph with loops; the time to prepare it is not counted
-_WAIT_FOR_FIRST, _WAIT_FOR_OTHERS = 10.0, 0.1
-_START_NO_MORE_AFTER = 10.0
+_GIVE_UP_AFTER = 10.0
+_WAIT_FOR_OTHERS = 0.1
 _running: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
 
 
@@ -75,7 +76,7 @@ async def warm_from_made_up_input(servable: Servable) -> None:
     """Wait for the default signature. The others go on being warmed while the version serves."""
     model = servable.model
     names = sorted((name for name in model.signatures if model.facts[name].pure), key=DEFAULT_SIGNATURE.__ne__)
-    for group, patience in ((names[:1], _WAIT_FOR_FIRST), (names[1:], _WAIT_FOR_OTHERS)):
+    for group, patience in ((names[:1], None), (names[1:], _WAIT_FOR_OTHERS)):
         task = asyncio.create_task(_warm(servable, group))
         _running.add(task)
         task.add_done_callback(_running.discard)
@@ -83,11 +84,12 @@ async def warm_from_made_up_input(servable: Servable) -> None:
 
 
 async def _warm(servable: Servable, names: list[str]) -> None:
-    stop = monotonic() + _START_NO_MORE_AFTER
-    with servable:
-        for name in names:
-            if not servable.retired and monotonic() < stop:
-                await on_own_thread(_run_once, servable.model, name)
+    """A run that cannot be stopped is left behind, so that it does not keep the version from unloading."""
+    with servable, suppress(TimeoutError):
+        async with asyncio.timeout(_GIVE_UP_AFTER):
+            for name in names:
+                if not servable.retired:
+                    await on_own_thread(_run_once, servable.model, name)
 
 
 def _run_once(model: LoadedModel, name: str) -> None:
