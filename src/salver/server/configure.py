@@ -44,12 +44,14 @@ def _network(arguments: Arguments) -> NetworkSettings:
     if arguments["rest_api_tls"] and tls is None:
         raise InvalidArgument("--rest_api_tls needs a certificate. Name one with --ssl_config_file.")
     options = tuple(map(_grpc_option, filter(str.strip, arguments["grpc_channel_arguments"].split(","))))
+    # h2corn has no such options, and no TLS on a Unix socket.
+    beyond_h2corn = bool(options or (tls and (arguments["grpc_socket_path"] or needs_grpcio(tls))))
     return NetworkSettings(
         host=arguments["host"].strip("[]"),
         grpc_port=arguments["port"],
         rest_port=arguments["rest_api_port"],
         grpc_socket=arguments["grpc_socket_path"],
-        use_grpcio=arguments["grpc_transport"] == "grpcio" or bool(options) or (tls is not None and needs_grpcio(tls)),
+        use_grpcio=arguments["grpc_transport"] == "grpcio" or beyond_h2corn,
         grpc_options=options,
         grpc_tls=tls,
         rest_tls=tls if arguments["rest_api_tls"] else None,

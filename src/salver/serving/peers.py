@@ -16,9 +16,10 @@ class Peers(Protocol):
         """Each worker's result, this one's included."""
 
     async def change(self, topic: str, operation: str, *arguments: Any) -> None:
-        """Run an operation in every worker, and in any that replaces one later. One change runs at a time.
+        """Run an operation in every worker, and in any that replaces one later. Changes run one at a time.
 
         A change states the whole of its topic, such as `config`: only the last one on each topic is replayed.
+        It must be quick, and if it raises it must have changed nothing.
         """
 
     async def metrics(self) -> Snapshot:
@@ -38,6 +39,12 @@ class Alone:
     async def metrics(self) -> Snapshot:
         snapshot: Snapshot = await self._operations["metrics"]()
         return snapshot
+
+
+async def apply_config(peers: Peers, config: bytes, from_file: bool) -> None:
+    """The wait for the models is no part of the change, so a slow load holds up no other change."""
+    await peers.change("config", "adopt", config, from_file)
+    await peers.ask("loaded", config)
 
 
 def common_statuses(answers: Sequence[Mapping[int, Status] | SalverError]) -> dict[int, Status]:

@@ -3,14 +3,16 @@
 import asyncio
 from time import monotonic
 
-from salver.errors import Code, SalverError
+from salver.errors import Code, SalverError, Unavailable
 from salver.serving.catalog import Catalog, Selector, Status
 from salver.serving.manager import Manager
 from salver.serving.metrics import Metrics
-from salver.serving.peers import Alone, Operations, Peers, common_statuses
+from salver.serving.peers import Alone, Operations, Peers, apply_config, common_statuses
 from salver.serving.prometheus import Snapshot
 from salver.serving.settings import ServingSettings
 from salver.wire.messages import GetModelStatusResponse, Message, ModelServerConfig
+
+_STATUS_SECONDS = 10
 
 
 class Service:
@@ -18,12 +20,19 @@ class Service:
         self.settings, self.catalog, self.metrics = settings, Catalog(), Metrics()
         self.manager = Manager(settings, self.catalog, self.metrics)
         self.stopping = asyncio.Event()  # set once the process has been told to stop
-        self.operations: Operations = {"apply": self._apply, "statuses": self._statuses, "metrics": self._snapshot}
+        self.operations: Operations = {
+            "adopt": self._adopt,
+            "loaded": self._loaded,
+            "serving": self._serving,
+            "statuses": self._statuses,
+            "metrics": self._snapshot,
+        }
         self.peers: Peers = Alone(self.operations)
+        self._loading: dict[bytes, asyncio.Task[None]] = {}  # by config
 
     async def apply(self, config: bytes, *, from_file: bool) -> None:
-        """Make a serialized ModelServerConfig the current one, in every worker."""
-        await self.peers.change("config", "apply", config, from_file)
+        """As `Manager.apply`, for a serialized config, in every worker."""
+        await apply_config(self.peers, config, from_file)
 
     def count(self, name: str, api: str, entrypoint: str, started: float, code: Code) -> None:
         """Record a request that began at `started`, on the clock of `time.monotonic`."""
@@ -34,14 +43,34 @@ class Service:
             self.metrics.request_time.observe((label, api, entrypoint), (monotonic() - started) * 1e6)
 
     async def status(self, selector: Selector) -> Message:
+        try:
+            async with asyncio.timeout(_STATUS_SECONDS):
+                answers = await self.peers.ask("statuses", selector)
+        except TimeoutError:
+            raise Unavailable("A worker is not answering. Try again.") from None
         response = GetModelStatusResponse()
-        for version, (state, error) in common_statuses(await self.peers.ask("statuses", selector)).items():
+        for version, (state, error) in common_statuses(answers).items():
             reason = {} if error is None else {"error_code": error.code.name, "error_message": _printable(str(error))}
             response.model_version_status.add(version=version, state=state.name, status=reason)
         return response
 
-    async def _apply(self, config: bytes, from_file: bool) -> None:
-        await self.manager.apply(ModelServerConfig.FromString(config), from_file=from_file)
+    async def _adopt(self, config: bytes, from_file: bool) -> None:
+        """The manager takes or refuses a config at once, and only then waits for its models. This is the first part."""
+        self._loading = {key: task for key, task in self._loading.items() if not task.done()}
+        applying = asyncio.create_task(self.manager.apply(ModelServerConfig.FromString(config), from_file=from_file))
+        applying.add_done_callback(lambda task: task.cancelled() or task.exception())  # there may be no one to ask
+        await asyncio.sleep(0)
+        if applying.done():
+            return applying.result()
+        self._loading.setdefault(config, applying)
+
+    async def _loaded(self, config: bytes | None = None) -> None:
+        """The second part, for one config or for all."""
+        for task in [task for key, task in self._loading.items() if config in (key, None)]:
+            await asyncio.shield(task)
+
+    async def _serving(self) -> set[tuple[str, int]]:
+        return {(servable.name, servable.version) for servable in self.catalog.servables()}
 
     async def _statuses(self, selector: Selector) -> dict[int, Status] | SalverError:
         try:

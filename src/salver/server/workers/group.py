@@ -20,48 +20,42 @@ class Member(Protocol):
 class Group:
     def __init__(self) -> None:
         self._members: dict[Member, Snapshot] = {}  # with the series that each last reported
-        self._joining: set[Member] = set()
+        self._followers: set[Member] = set()
         self._departed: Snapshot = {}
-        self._journal: dict[str, tuple[Any, ...]] = {}  # the last change on each topic, oldest topic first
+        self._journal: dict[str, tuple[Any, ...]] = {}  # the last change on each topic, oldest first
         self._changing = asyncio.Lock()
 
-    async def join(self, worker: Member) -> None:
-        """Bring a new worker up to date. That can take long, so changes do not wait for it: they overtake it."""
-        self._joining.add(worker)
-        try:
-            for change in list(self._journal.values()):
+    async def follow(self, worker: Member) -> None:
+        """Give a new worker every change, past and future. It has no say in answers until it is admitted."""
+        async with self._changing:
+            for change in self._journal.values():
                 await worker.call(*change)
-            async with self._changing:
-                if worker not in self._joining:
-                    raise Gone("A change overtook it while it loaded.")
-                self._members[worker] = {}
-        finally:
-            self._joining.discard(worker)
+            self._followers.add(worker)
+
+    def admit(self, worker: Member) -> None:
+        self._followers.discard(worker)
+        self._members[worker] = {}
 
     def leave(self, worker: Member) -> None:
         """What it last reported stays in the totals, so that no counter goes backwards."""
+        self._followers.discard(worker)
         counts = {key: series for key, series in self._members.pop(worker, {}).items() if key[1] != Gauge.kind}
         self._departed = combined([self._departed, counts])
 
     async def ask(self, operation: str, *arguments: Any) -> list[Any]:
-        try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                answers = await _call_each(self._members, operation, *arguments)
-        except TimeoutError:
-            raise Unavailable("A worker is not answering. Try again.") from None
-        return [await answer for answer in answers.values()]
+        return [await answer for answer in (await _call_each(self._members, operation, *arguments)).values()]
 
-    async def change(self, topic: str, *change: Any) -> None:
+    async def change(self, topic: str, operation: str, *arguments: Any) -> None:
         async with self._changing:
-            answers = await _call_each(self._members, *change)
-            failed = [answer for answer in answers.values() if answer.exception()]
-            if failed:
-                await self._undo(topic, [worker for worker, answer in answers.items() if not answer.exception()])
+            followers = list(self._followers)  # one may be admitted while the members answer
+            answers = await _call_each(self._members, operation, *arguments)
+            if failed := [answer for answer in answers.values() if answer.exception()]:
+                willing = [worker for worker, answer in answers.items() if not answer.exception()]
+                await _impose(self._journal.get(topic), willing)
                 await failed[0]
-            if self._journal.get(topic) != change:
-                self._journal[topic] = change
-                while self._joining:
-                    self._joining.pop().kill()
+            self._journal.pop(topic, None)
+            self._journal[topic] = (operation, *arguments)
+            await _impose(self._journal[topic], followers)
 
     async def metrics(self) -> Snapshot:
         await asyncio.gather(*map(self._collect, self._members))
@@ -73,13 +67,15 @@ class Group:
             if worker in self._members:
                 self._members[worker] = snapshot
 
-    async def _undo(self, topic: str, workers: list[Member]) -> None:
-        """These took a change that another refused. One that cannot go back is replaced."""
-        for worker in workers:
-            try:
-                await worker.call(*self._journal[topic])
-            except (KeyError, SalverError):
-                worker.kill()
+
+async def _impose(change: tuple[Any, ...] | None, workers: list[Member]) -> None:
+    """A worker that cannot be brought into line is killed, and so replaced."""
+    for worker in workers:
+        with suppress(SalverError):
+            if change is not None:
+                await worker.call(*change)
+                continue
+        worker.kill()
 
 
 async def _call_each(workers: Collection[Member], *call: Any) -> dict[Member, asyncio.Task[Any]]:

@@ -9,15 +9,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from salver.errors import SalverError
+from salver.errors import SalverError, Unavailable
 from salver.server.listeners import GRACE_SECONDS
 from salver.server.ports import remove_unix_socket
 from salver.server.settings import ServerSettings
 from salver.server.workers.channel import Channel
 from salver.server.workers.group import Group
+from salver.serving.peers import apply_config
+from salver.wire.messages import ModelServerConfig
 
 _logger = logging.getLogger("salver")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
+_NO_MODELS = ModelServerConfig(model_config_list={}).SerializeToString()
+_SOLE_SURVIVOR_SECONDS = 60
 
 
 class Worker:
@@ -37,13 +41,16 @@ class Supervisor:
         self._settings, self._group = settings, Group()
         self._workers: dict[int, Worker] = {}  # by slot
         self._keepers: list[asyncio.Task[None]] = []
+        self._file_config = settings.models
 
     async def load(self, config: bytes) -> None:
-        await asyncio.gather(*map(self._spawn, range(self._settings.workers)))
+        for worker in await asyncio.gather(*map(self._spawn, range(self._settings.workers))):
+            self._group.admit(worker)
         await self.apply(config)
 
     async def apply(self, config: bytes) -> None:
-        await self._group.change("config", "apply", config, True)
+        await apply_config(self._group, config, from_file=True)
+        self._file_config = config
 
     async def open(self) -> list[str]:
         names: list[list[str]] = await asyncio.gather(*(worker.call("open") for worker in self._workers.values()))
@@ -61,7 +68,7 @@ class Supervisor:
         if self._keepers:
             remove_unix_socket(self._settings.network.grpc_socket)
 
-    async def _spawn(self, slot: int) -> None:
+    async def _spawn(self, slot: int) -> Worker:
         """A new interpreter, since TensorFlow does not survive a fork. Ctrl-C reaches only the supervisor."""
         ours, theirs = socket.socketpair()
         group, settings = self._group, self._settings
@@ -74,7 +81,7 @@ class Supervisor:
         if slot:  # a Unix socket cannot be bound twice
             settings = replace(settings, network=replace(settings.network, grpc_socket=""))
         await worker.call("configure", settings)
-        await group.join(worker)
+        return worker
 
     async def _keep(self, slot: int) -> None:
         while True:
@@ -88,8 +95,10 @@ class Supervisor:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
-                await self._spawn(slot)
-                await self._workers[slot].call("open")
+                worker = await self._spawn(slot)
+                await self._catch_up(worker)
+                self._group.admit(worker)
+                await worker.call("open")
             except (SalverError, OSError) as error:
                 _logger.error("Worker %d did not start, and will be tried again in %g s: %s", slot, pause, error)
             else:
@@ -98,3 +107,18 @@ class Supervisor:
             self._group.leave(self._workers[slot])
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _catch_up(self, worker: Worker) -> None:
+        """Until it serves what the others do. A model that is broken for them too does not keep it out."""
+        models = ModelServerConfig.FromString(self._file_config).model_config_list.config
+        if any(model.HasField("logging_config") for model in models):
+            # Only a file can turn request logs on, and they outlast any reload call that came after it.
+            await worker.call("adopt", self._file_config, True)
+            await worker.call("adopt", _NO_MODELS, False)
+        await self._group.follow(worker)
+        try:
+            while not set.intersection(*await self._group.ask("serving")) <= await worker.call("serving"):
+                await asyncio.sleep(0.05)
+        except Unavailable:  # there are no others to go by
+            with suppress(SalverError, TimeoutError):
+                await asyncio.wait_for(worker.call("loaded"), _SOLE_SURVIVOR_SECONDS)
