@@ -1,6 +1,7 @@
 """The C API kills its process on a bad argument, and frees nothing by itself."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -129,3 +130,10 @@ def test_a_containers_cpu_quota_is_read(tmp_path, files, cpus):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert cpu_quota(tmp_path) == cpus
+
+
+@pytest.mark.parametrize("name", ["runs [2024]", "a*b?", "模型 ü"])
+def test_a_folders_name_is_never_read_as_a_pattern(tmp_path, name):
+    folder = shutil.copytree(ASSORTED.parents[2] / "legacy/models/tf1_table/1", tmp_path / name)
+    model = open_model(folder, EngineSettings())
+    assert model.predict("serving_default", {"input": np.zeros((1, 10), np.float32)})["label"].shape == (1,)

@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import re
 import weakref
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from salver.engines.native import Output, api, buffer_of, checked, status_error
 from salver.engines.native_tensors import from_native, to_native
 from salver.errors import InvalidArgument, Unavailable, Unimplemented, clip
 from salver.graph.flat import split_name
+from salver.savedmodel.links import linked
 from salver.wire.dtypes import BY_NUMBER, Array, DType
 from salver.wire.messages import Message, OpList, RunOptions
 
@@ -21,14 +24,14 @@ _ANY_NUMBER_OF_THREADS = 1_000_000  # TensorFlow's own default
 class _Handles:
     """The native session and graph. Each call holds a reference, so they are freed only after the last one."""
 
-    def __init__(self, session: int, graph: int) -> None:
+    def __init__(self, session: int, graph: int, link: ExitStack) -> None:
         self.session, self.graph = session, graph
-        weakref.finalize(self, _free, session, graph).atexit = False
+        weakref.finalize(self, _free, session, graph, link).atexit = False
 
 
-def _free(session: int, graph: int) -> None:
+def _free(session: int, graph: int, link: ExitStack) -> None:
     tf = api()
-    with checked() as status:
+    with link, checked() as status:
         tf.CloseSession(session, status)
         tf.DeleteSession(session, status)
         tf.DeleteGraph(graph)
@@ -37,7 +40,9 @@ def _free(session: int, graph: int) -> None:
 class Session:
     def __init__(self, folder: Path, tags: Collection[str], config: bytes) -> None:
         tf = api()
-        options, graph = tf.NewSessionOptions(), tf.NewGraph()
+        options, graph, link = tf.NewSessionOptions(), tf.NewGraph(), ExitStack()
+        if re.search(r"[][*?\\]", str(folder.absolute())):  # a graph may read its assets at any time, so the link stays
+            folder = link.enter_context(linked(folder))
         c_tags = (ctypes.c_char_p * len(tags))(*(tag.encode() for tag in tags))
         try:
             with checked() as status:
@@ -48,10 +53,11 @@ class Session:
                 session = tf.LoadSessionFromSavedModel(options, None, path, c_tags, len(tags), graph, None, status)
         except BaseException:
             tf.DeleteGraph(graph)
+            link.close()
             raise
         finally:
             tf.DeleteSessionOptions(options)
-        self._handles: _Handles | None = _Handles(session, graph)
+        self._handles: _Handles | None = _Handles(session, graph, link)
         self.on_gpu = b"GPU" in self._device_types()
 
     def handles(self) -> _Handles:

@@ -14,9 +14,9 @@ from typing import Any
 
 from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverError, listing
 from salver.exporting.failures import blaming, gist
-from salver.exporting.links import linked
 from salver.exporting.options import LoadOptions
 from salver.exporting.sources import KerasFile, foreign_layers
+from salver.savedmodel.links import linked
 
 _PACKAGES = {2: "tf_keras", 3: "keras"}
 # Classes that files name, and that `keras.layers` does not list.

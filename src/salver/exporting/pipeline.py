@@ -81,6 +81,6 @@ def export(
         folder = publish(staged, base, version)
     if "[" in str(base.absolute()):
         log.warning(
-            "TensorFlow's loader reads the [ in this path as a pattern. Serve the model from a path without one."
+            "TF Serving reads the [ in this path as a pattern, and cannot load the model from here. Salver can."
         )
     return folder

@@ -13,9 +13,9 @@ from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFoun
 from salver.exporting.endpoints import Endpoint, Tensors
 from salver.exporting.failures import blaming
 from salver.exporting.freezing import frozen_function, table_initializers
-from salver.exporting.links import linked
 from salver.exporting.options import Aliases, Options, read_file
 from salver.exporting.sources import GraphFile
+from salver.savedmodel.links import linked
 
 v1 = tf.compat.v1
 _TRAINING_SCOPE = re.compile(r"(^|/)(save|gradients|report_uninitialized_\w+)(_\d+)?/|/Initializer/")

@@ -10,8 +10,8 @@ import tensorflow as tf
 from salver.errors import FailedPrecondition, clip
 from salver.exporting.endpoints import Endpoint
 from salver.exporting.failures import blaming
-from salver.exporting.links import linked
 from salver.exporting.samples import Arrays
+from salver.savedmodel.links import linked
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.wire.dtypes import FLOATS, Array, describe
 

@@ -22,7 +22,7 @@ from salver.wire.dtypes import Array
 
 Outputs: TypeAlias = dict[str, Array]
 _QUICK = 0.001  # seconds that a lone run may hold the event loop
-_QUICK_IN_A_CROWD = 0.00025  # with others waiting, longer runs are better off on another core
+_WORTH_A_THREAD = 0.0001  # seconds for each request; for less, handing it over costs what another core saves
 _LONGEST_MERGED_RUN = 0.025
 _LOOK_FOR_COMPANY_EVERY = 32
 _MAX_SHAPES = 1024
@@ -33,7 +33,7 @@ class _Shape:
     """What is known about requests of one size."""
 
     rows: int
-    group: Hashable | None  # equal for requests that can share a run
+    group: object | None  # the same for requests that can share a run
     seconds: float = math.inf
 
     def took(self, seconds: float) -> None:
@@ -67,6 +67,7 @@ class Lane:
         self._loop = asyncio.get_running_loop()
         self._quick = _QUICK if plan.facts.bounded else 0.0
         self._shapes: dict[Hashable, _Shape] = {}
+        self._groups: dict[Hashable, object] = {}
         self._gathered: list[_Job] = []  # quick ones that arrived in this turn of the event loop
         self._runs_before_looking = 0
         self._lock = threading.Lock()  # for the two below
@@ -97,12 +98,14 @@ class Lane:
         return await job.answer
 
     def _shape_of(self, inputs: Tensors) -> _Shape:
-        key = tuple([(alias, array.dtype, array.shape, _text_size(array)) for alias, array in inputs.items()])
+        key = tuple([(alias, a.dtype, a.shape, a.dtype.hasobject and _text_size(a)) for alias, a in inputs.items()])
         shape = self._shapes.get(key)
         if shape is None:
             if len(self._shapes) >= _MAX_SHAPES:
                 self._shapes.clear()
-            group = frozenset((alias, array.dtype, array.shape[1:]) for alias, array in inputs.items())
+                self._groups.clear()
+            form = frozenset((alias, array.dtype, array.shape[1:]) for alias, array in inputs.items())
+            group = self._groups.setdefault(form, object())
             mergeable = self._workforce.merge_requests and may_merge(self._plan, inputs)
             shape = self._shapes[key] = _Shape(rows_in(inputs), group if mergeable else None)
         return shape
@@ -112,7 +115,7 @@ class Lane:
         if len(jobs) == 1:
             # Waiting out a turn of the loop has a cost, so a lone caller is mostly spared it.
             self._runs_before_looking = _LOOK_FOR_COMPANY_EVERY if not self._running else 0
-        if len(jobs) > 1 and self._estimate(jobs) > _QUICK_IN_A_CROWD:
+        elif self._estimate(jobs) > max(_QUICK, _WORTH_A_THREAD * len(jobs)):
             return self._hand_over(jobs)
         waiting = deque(jobs)
         while batch := self._next_batch(waiting, len(jobs)):
@@ -120,12 +123,12 @@ class Lane:
         return None
 
     def _estimate(self, jobs: list[_Job]) -> float:
-        apart = sum(job.shape.seconds for job in jobs)
-        group = jobs[0].shape.group
-        if group is None or any(job.shape.group != group for job in jobs):
+        apart, group = sum([job.shape.seconds for job in jobs]), jobs[0].shape.group
+        if group is None or any(job.shape.group is not group for job in jobs):
             return apart
-        merged = self._shapes.get((group, sum(job.shape.rows for job in jobs)))
-        return apart if merged is None else min(apart, merged.seconds)
+        merged = self._shapes.get((group, sum([job.shape.rows for job in jobs])))
+        # A size that has not been seen is given the benefit of the doubt, as only a run on the loop is timed truly.
+        return apart / 4 if merged is None else min(apart, merged.seconds)
 
     def _hand_over(self, jobs: list[_Job]) -> None:
         room = max(0, self._workforce.max_waiting - len(self._waiting))
@@ -165,7 +168,7 @@ class Lane:
             job = waiting[0]
             seconds += job.shape.seconds
             mergeable = job.shape.group is not None and seconds < _LONGEST_MERGED_RUN
-            if batch and not (mergeable and job.shape.group == batch[0].shape.group):
+            if batch and not (mergeable and job.shape.group is batch[0].shape.group):
                 break
             waiting.popleft()
             if not job.answer.done():
@@ -225,7 +228,7 @@ class Lane:
 
 def _text_size(array: Array) -> int:
     """Strings make work by their length. This gives it to the nearest power of two."""
-    return sum(map(len, array.ravel().tolist())).bit_length() if array.dtype.hasobject else 0
+    return sum(map(len, array.ravel().tolist())).bit_length()
 
 
 def _expire(job: _Job) -> None:
