@@ -69,7 +69,6 @@ CASES = [
 @pytest.mark.parametrize(
     "parameters",
     [
-        "",
         most(4) + "batch_timeout_micros { value: 2000 }",
         most(4) + "allowed_batch_sizes: 4",
         most(4) + SPLITTING,

@@ -52,11 +52,11 @@ def write_model(folder, nodes, signatures=None, variables=None, assets=None):
         _save_variables(draft, variables)
         nodes = [*nodes, *_restoring(variables)]
         graph["saver_def"] = {"filename_tensor_name": "prefix:0", "restore_op_name": "restore"}
-    for name, text in (assets or {}).items():
+    for index, (name, text) in enumerate((assets or {}).items()):
         (draft / "assets").mkdir(exist_ok=True)
         (draft / "assets" / name).write_text(text)
-        nodes = [*nodes, constant(f"assets/{name}", string_array([name.encode()], ()))]
-        graph["asset_file_def"].append({"tensor_info": {"name": f"assets/{name}:0"}, "filename": name})
+        nodes = [*nodes, constant(f"asset{index}", string_array([name.encode()], ()))]
+        graph["asset_file_def"].append({"tensor_info": {"name": f"asset{index}:0"}, "filename": name})
     _write_graph(draft, nodes, **graph)
     return draft.rename(folder)
 

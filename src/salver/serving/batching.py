@@ -76,11 +76,12 @@ class _BatchQueue:
         self._runs_before_looking -= 1
         self._metrics.batch_wait.observe(_THREAD_POOL, 0)
         self._runner.count(rows, 0)
+        await self._batching.threads.acquire()  # one is free, so this does not wait
         self._busy += 1
         try:
-            async with self._batching.threads:
-                return self._runner.noted(await self._lane.run(inputs, deadline), rows, group)
+            return self._runner.noted(await self._lane.run(inputs, deadline), rows, group)
         finally:
+            self._batching.threads.release()
             self._busy -= 1
             if self._ripe:
                 self._add_worker()
