@@ -18,6 +18,7 @@ def start_logging(worker: int | None = None) -> None:
     events.setFormatter(_OneLine(f"%(asctime)s %(levelname)s {source}%(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[events], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    logging.raiseExceptions = False  # a closed pipe must not cost a traceback for each request
     logging.getLogger("salver").setLevel(logging.INFO)
     logging.getLogger("uvicorn").setLevel(logging.ERROR)  # it warns of each malformed request
     access = logging.getLogger("salver.access")

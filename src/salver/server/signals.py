@@ -17,7 +17,7 @@ def exit_at_a_signal() -> None:
 
 def exit_now(status: int) -> NoReturn:
     """An ordinary exit would wait for a thread that is inside TensorFlow, which nothing can interrupt."""
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):
             stream.flush()
     os._exit(status)

@@ -40,7 +40,7 @@ class UvicornListener:
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         config.load()
-        config.ssl = network.rest_tls and ssl_context(network.rest_tls)
+        config.ssl = ssl_context(network.rest_tls) if network.rest_tls else None
         self._server, self._network = _Server(config), network
 
     async def start(self) -> None:
