@@ -4,8 +4,9 @@ Where TF Serving would fail a request for not fitting a batch, it runs alone her
 """
 
 import asyncio
+import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -44,6 +45,23 @@ class _Batch:
     rows: int = 0
     timer: asyncio.TimerHandle | None = None
     ripe: bool = False
+    # One alarm, for the earliest deadline, costs far less than one for each request.
+    alarm: asyncio.TimerHandle | None = None
+    alarm_at: float = math.inf
+
+    def set_alarm(self, when: float) -> None:
+        if self.alarm is not None:
+            self.alarm.cancel()
+        self.alarm_at = when
+        if when < math.inf:
+            self.alarm = asyncio.get_running_loop().call_later(when - monotonic(), self._expire)
+
+    def _expire(self) -> None:
+        deadlines = [(job, job.deadline) for job in self.jobs if job.deadline is not None]
+        for job, deadline in deadlines:
+            if deadline <= self.alarm_at:
+                fail(job, DeadlineExceeded("Timed out in a batch. Allow more time, or lower batch_timeout_micros."))
+        self.set_alarm(min((deadline for job, deadline in deadlines if not job.answer.done()), default=math.inf))
 
 
 class _BatchQueue:
@@ -115,16 +133,12 @@ class _BatchQueue:
             pass
         return await self._lane.run(inputs, deadline)
 
-    async def _run_in_batch(self, inputs: Tensors, rows: int, group: Group, deadline: float | None) -> Outputs:
+    def _run_in_batch(self, inputs: Tensors, rows: int, group: Group, deadline: float | None) -> Awaitable[Outputs]:
         job = Job(inputs, rows, deadline, monotonic(), self._loop.create_future())
-        self._enqueue(job, group)
-        if deadline is None:
-            return await job.answer
-        timer = self._loop.call_later(deadline - job.arrived, _expire, job)
-        try:
-            return await job.answer
-        finally:
-            timer.cancel()
+        batch = self._enqueue(job, group)
+        if deadline is not None and deadline < batch.alarm_at:
+            batch.set_alarm(deadline)
+        return job.answer
 
     def _require_room(self, rows: int) -> None:
         """Counted in rows, or a few requests of different shapes would fill the queue with a batch each."""
@@ -134,7 +148,7 @@ class _BatchQueue:
                 f"(max_enqueued_batches is {self._rules.max_queued_batches}). Try again after a pause."
             )
 
-    def _enqueue(self, job: Job, group: Group) -> None:
+    def _enqueue(self, job: Job, group: Group) -> _Batch:
         self._require_room(job.rows)
         batch, most = self._open.get(group), self._rules.max_run_rows
         if batch is None or batch.rows + job.rows > most:
@@ -148,6 +162,7 @@ class _BatchQueue:
             self._ripen(batch)
         elif batch.timer is None:
             batch.timer = self._loop.call_later(self._rules.timeout, self._ripen, batch)
+        return batch
 
     def _ripen(self, batch: _Batch) -> None:
         if not batch.ripe:
@@ -172,6 +187,7 @@ class _BatchQueue:
                     if self._ripe:
                         batch = self._take()
                         await self._runner.answer(batch.jobs, batch.group)
+                        batch.set_alarm(math.inf)
         finally:
             self._busy -= 1
 
@@ -185,7 +201,3 @@ class _BatchQueue:
         lonely = len(batch.jobs) == self._busy == 1 and not self._rules.timeout and not self._rules.allowed_sizes
         self._runs_before_looking = _LOOK_FOR_COMPANY_EVERY if lonely else 0
         return batch
-
-
-def _expire(job: Job) -> None:
-    fail(job, DeadlineExceeded("Timed out waiting for a batch. Allow more time, or lower batch_timeout_micros."))
