@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from salver.wire.messages import GetModelStatusRequest
-from tests.server.support import MODEL_SERVER, PREDICT, call, echo_request
+from tests.server.support import MODEL_SERVER, PREDICT, Gate, call, echo_request
 from tests.support.paths import UPSTREAM, needs_upstream
 from tests.support.server import PATIENCE, Server
 
@@ -82,3 +82,9 @@ def test_the_series_are_those_recorded_from_tf_serving(tmp_path):
 
 def without_values(lines):
     return {line if line.startswith("#") else line.rpartition(" ")[0] for line in lines}
+
+
+def test_the_rest_timeout_ends_a_call_that_is_still_running(tmp_path):
+    with Server(Gate.write_model(tmp_path), "--rest_api_timeout_in_ms=200") as server:
+        assert server.predict("gate", inputs=Gate(tmp_path).inputs).status_code == 504
+    assert server.process.returncode == 0  # a run that never ends does not hold up the exit

@@ -91,3 +91,17 @@ def test_workers_share_grpcios_port_and_finish_their_calls(tmp_path):
         gate.let_end()
         assert isinstance(reply.result(), bytes)
         assert server.process.wait(PATIENCE) == 0 and all(map(has_ended, workers))
+
+
+def test_when_every_worker_dies_the_ports_reopen_only_with_the_models_loaded(tmp_path):
+    logging = 'log_collector_config { filename_prefix: "logs/requests" } sampling_config { sampling_rate: 1 }'
+    model = f'name: "assorted" base_path: "{ASSORTED}" logging_config {{ {logging} }}'
+    (tmp_path / "models.config").write_text(f"model_config_list {{ config {{ {model} }} }}")
+    with Server("--model_config_file=models.config", "--workers=2", cwd=tmp_path) as server:
+        eventually(lambda: "Serving assorted" in server.log)
+        assert call(server.channel, RELOAD, reload_request(assorted=ASSORTED)) == b"\n\x00"
+        for slot in (0, 1):
+            worker_process(server, slot).kill()
+        eventually(lambda: "is serving again" in server.log)
+        predict_on_new_connections(server, "assorted")
+    assert any(path.stat().st_size for path in (tmp_path / "logs").iterdir())  # the file's request log was restored

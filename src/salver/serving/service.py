@@ -23,6 +23,7 @@ class Service:
         self.operations: Operations = {
             "adopt": self._adopt,
             "loaded": self._loaded,
+            "settled": self._settled,
             "serving": self._serving,
             "statuses": self._statuses,
             "metrics": self._snapshot,
@@ -64,10 +65,17 @@ class Service:
             return applying.result()
         self._loading.setdefault(config, applying)
 
-    async def _loaded(self, config: bytes | None = None) -> None:
-        """The second part, for one config or for all."""
-        for task in [task for key, task in self._loading.items() if config in (key, None)]:
-            await asyncio.shield(task)
+    async def _loaded(self, config: bytes) -> None:
+        if config in self._loading:
+            await asyncio.shield(self._loading[config])
+
+    async def _settled(self) -> bool:
+        """Whether each model in the config serves, or has failed to."""
+        for name in self.catalog.labels.keys() - self.catalog.names():
+            statuses = await self._statuses(Selector(name))
+            if isinstance(statuses, SalverError) or not any(status.error for status in statuses.values()):
+                return False
+        return True
 
     async def _serving(self) -> set[tuple[str, int]]:
         return {(servable.name, servable.version) for servable in self.catalog.servables()}

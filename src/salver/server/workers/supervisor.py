@@ -7,6 +7,7 @@ import socket
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 from salver.errors import SalverError, Unavailable
@@ -120,5 +121,6 @@ class Supervisor:
             while not set.intersection(*await self._group.ask("serving")) <= await worker.call("serving"):
                 await asyncio.sleep(0.05)
         except Unavailable:  # there are no others to go by
-            with suppress(SalverError, TimeoutError):
-                await asyncio.wait_for(worker.call("loaded"), _SOLE_SURVIVOR_SECONDS)
+            give_up = monotonic() + _SOLE_SURVIVOR_SECONDS
+            while not await worker.call("settled") and monotonic() < give_up:
+                await asyncio.sleep(0.05)
