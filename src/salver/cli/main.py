@@ -13,13 +13,16 @@ COMMANDS = {
     "run": "run one inference, in this process",
     "call": "run one inference, on a server",
     "export": "turn a Keras file or a TF1 graph into a SavedModel",
+    "score": "run a model over a dataset, here or on Ray",
     "tune": "race the engines now and cache the verdict",
 }
 # The packages of each extra that a command can miss.
 _EXTRAS = {
-    "server": {"ai_edge_litert", "cryptography", "h2corn", "httptools", "platformdirs", "psutil", "uvicorn", "uvloop"},
+    "server": {"ai_edge_litert", "hpack", "httptools", "platformdirs", "psutil", "uvloop"},
     "export": {"h5py", "keras", "tf_keras"},
     "cloud": {"obstore"},
+    "parquet": {"pyarrow"},
+    "ray": {"ray"},
 }
 _SHARED_BY_EXTRAS = {"google_crc32c", "tensorflow"}
 

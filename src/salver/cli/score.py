@@ -1,0 +1,149 @@
+"""`salver score`: a model over a dataset, in this process or on Ray."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from salver.cli.inference import comma_list
+from salver.errors import InvalidArgument, clip, listing
+
+if TYPE_CHECKING:
+    from salver.scoring.job import Job, Result, Scored
+
+_DESCRIPTION = """Run a model on every row of a dataset, and write one row of outputs for each, in order.
+A row that fails gets its reason in the column `error`. OUTPUT appears only once it is whole."""
+_EXAMPLES = """examples:
+  salver score models/pets photos/ labels.csv
+  salver score models/digits digits.csv logits.parquet --key id --input 'image=pixel*'"""
+_RESERVED = {"file", "row", "error"}
+_ERRORS_SHOWN = 5
+
+
+def main(argv: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(argv)
+    from salver.scoring.output import check_output, write_results
+    from salver.scoring.pieces import pieces_of
+
+    pieces = pieces_of(options.source.absolute(), options.format)
+    if not pieces:
+        raise InvalidArgument(f"{options.source} has no rows, so nothing was written.")
+    check_output(options.output, options.source, options.overwrite)
+    if options.ray:
+        from salver.cluster.scoring import score_on_ray as score
+    else:
+        from salver.scoring.local import score_here as score
+    tally, total = _Tally(), sum(piece.size for piece in pieces)
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft is removed
+    try:
+        with closing(score(_job(options), pieces)) as scored, closing(tally.watch(scored, total)) as watched:
+            write_results(options.output, watched)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    failures = f" {tally.failed:,} failed: see the column `error`." if tally.failed else ""
+    print(
+        f"Scored {tally.rows - tally.failed:,} of {tally.rows:,} rows into {options.output}.{failures}", file=sys.stderr
+    )
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="salver score",
+        usage="salver score MODEL INPUT OUTPUT [options]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a SavedModel, or a base path of versions")
+    add("source", type=Path, metavar="INPUT", help="Parquet, CSV, JSON Lines, TFRecords or images: a file or a folder")
+    add("output", type=Path, metavar="OUTPUT", help="a .jsonl, .csv, .tsv or .parquet file")
+    add("--key", type=comma_list, action="extend", default=[], metavar="COLUMNS", help="copy these to the output")
+    add("--input", type=_mapping, action="append", default=[], metavar="NAME=COLUMNS",
+        help="feed an input or feature from these columns; * matches any text; repeatable")  # fmt: skip
+    add("--format", choices=("csv", "jsonl", "parquet", "tfrecord", "images"), help="default: by the files' names")
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="of a CSV input; default: a comma, or a tab in .tsv")
+    add("--signature", metavar="NAME", help="default: serving_default, or the only one")
+    add("--outputs", type=comma_list, default=[], metavar="NAMES", help="only these, separated by commas")
+    add("--version", type=int, metavar="N", help="default: the latest")
+    add("--batch_size", type=_count, default=128, metavar="N", help="the most rows in one run; default: 128")
+    add("--assume_independent_rows", action="store_true", help="batch rows even where that is not proved safe")
+    add("--overwrite", action="store_true", help="replace OUTPUT if it exists")
+    add("--ray", action="store_true", help="run on the Ray cluster that this machine is part of")
+    add("--saved_model_tags", type=comma_list, default=["serve"], metavar="TAGS", help="default: serve")
+    add("--load_ops", type=comma_list, default=[], metavar="NAMES", help=".so files or packages with custom ops")
+    return parser
+
+
+def _mapping(text: str) -> tuple[str, list[str]]:
+    name, _, columns = text.partition("=")
+    if not (name and comma_list(columns)):
+        raise argparse.ArgumentTypeError(f"write '{clip(text)}' as NAME=COLUMN,COLUMN")
+    return name, comma_list(columns)
+
+
+def _delimiter(text: str) -> str:
+    text = text.replace("\\t", "\t")
+    if len(text) != 1 or text in '" \r\n':
+        raise argparse.ArgumentTypeError("give one character other than a space or a quote, or \\t for a tab")
+    return text
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**31):
+        raise argparse.ArgumentTypeError("give a whole number above 0")
+    return int(text)
+
+
+def _job(options: argparse.Namespace) -> "Job":
+    from salver.engines.settings import EngineSettings
+    from salver.savedmodel.versions import find_model
+    from salver.scoring.job import Job
+
+    if taken := _RESERVED.intersection(options.key):
+        raise InvalidArgument(f"--key names {listing(taken)}, which the output has already. Rename that column.")
+    return Job(
+        find_model(options.model, options.version).absolute(),
+        EngineSettings(tags=tuple(options.saved_model_tags), engine="tensorflow", op_libraries=tuple(options.load_ops)),
+        signature=options.signature,
+        outputs=options.outputs,
+        keys=options.key,
+        columns=dict(options.input),
+        delimiter=options.delimiter,
+        batch_size=options.batch_size,
+        assume_independent_rows=options.assume_independent_rows,
+    )
+
+
+@dataclass(slots=True)
+class _Tally:
+    rows: int = 0
+    failed: int = 0
+
+    def watch(self, chunks: Iterable["Scored"], total: float) -> Generator[Sequence["Result"], None, None]:
+        """Pass the results on, showing the progress and the first few failures."""
+        from rich.console import Console
+        from rich.progress import Progress
+
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task("Loading the model", total=total)
+            for results, progress in chunks:
+                self._count(results)
+                bar.update(task, advance=progress, description=f"{self.rows:,} rows, {self.failed:,} failed")
+                yield results
+
+    def _count(self, results: Sequence["Result"]) -> None:
+        self.rows += len(results)
+        for result in results:
+            if result.error is not None:
+                self.failed += 1
+                if self.failed <= _ERRORS_SHOWN:
+                    place = ", ".join(f"{name} {result.keys[name]}" for name in ("file", "row") if name in result.keys)
+                    print(clip(f"{place}: {result.error}", 500), file=sys.stderr)

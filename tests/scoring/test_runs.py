@@ -1,0 +1,99 @@
+"""What a run promises: independent rows, faithful outputs, bounded memory, and a file that is whole or absent."""
+
+import csv
+import json
+import math
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tracemalloc
+
+import pyarrow.parquet as pq
+import pytest
+
+from salver.engines.plan import Plan
+from tests.support.paths import DIGITS, ROOT
+from tests.support.server import PATIENCE, eventually
+
+
+def test_rows_that_the_graph_would_mix_run_alone_unless_the_user_says_otherwise(score, centrer):
+    source = score.file("a.csv", "x\n1\n2\n6")
+    assert [row["y"] for row in score.rows(centrer, source)] == [0, 0, 0]
+    assert [row["y"] for row in score.rows(centrer, source, "--assume_independent_rows")] == [-2, -1, 3]
+
+
+def test_rows_that_are_proved_independent_share_runs(score, doubler, monkeypatch):
+    sizes, run = [], Plan.run
+    monkeypatch.setattr(Plan, "run", lambda plan, inputs: sizes.append(len(inputs["x"])) or run(plan, inputs))
+    rows = score.rows(doubler, score.file("a.csv", "x\n" + "\n".join(map(str, range(10)))), "--batch_size=4")
+    assert sizes == [4, 4, 2]
+    assert [row["y"] for row in rows] == list(range(0, 20, 2))
+
+
+def test_the_output_formats_agree_even_when_the_first_batches_fail(score, squarer):
+    lines = [{"y": 7, "x": []}, {"y": 8, "x": [1, 2, 3, 0.5]}, {"x": [math.inf, 0, 0, 0]}]
+    source = score.file("a.jsonl", "\n".join(map(json.dumps, lines)))
+    flags = ("--key=y", "--batch_size=1")
+    rows = score.rows(squarer, source, *flags)
+    assert [row["y"] for row in rows] == [7, 8, None]
+    assert [row["output_y"] for row in rows] == [None, [[1, 4], [9, 0.25]], [[math.inf, 0], [0, 0]]]
+    assert (
+        score.run(squarer, source, "new folder/out.parquet", *flags) == score.run(squarer, source, "o.csv", *flags) == 0
+    )
+    assert pq.read_table(score.folder / "new folder/out.parquet").to_pylist() == rows
+    with (score.folder / "o.csv").open(newline="") as stream:
+        table = list(csv.DictReader(stream))
+    assert [json.loads(row["output_y"] or "null") for row in table] == [row["output_y"] for row in rows]
+    assert [row["error"] or None for row in table] == [row["error"] for row in rows]
+
+
+def test_parquet_refuses_to_round_a_key(score, doubler):
+    source = score.file("a.jsonl", '{"id": 1, "x": 1}\n{"id": 1.5, "x": 1}')
+    assert "Write a .jsonl file" in score.refusal(doubler, source, "--key=id", output="out.parquet")
+
+
+def test_no_file_is_lost(score, doubler):
+    source, old = score.file("a.csv", "x\none"), score.file("out.jsonl", "yesterday's")
+    assert "--overwrite" in score.refusal(doubler, source)
+    assert "Every row failed" in score.refusal(doubler, source, "--overwrite")
+    assert old.read_text() == "yesterday's"
+    assert "is the input" in score.refusal(doubler, source, "--overwrite", output="a.csv")
+    assert "Cannot write" in score.refusal(doubler, source, output="out.jsonl/b.csv")
+    assert "End it in .jsonl" in score.refusal(doubler, source, output="out.txt")
+
+
+def test_memory_does_not_grow_with_the_input(score, doubler):
+    source = score.file("big.csv", "note,x\n" + f"{'n' * 20_000},1\n" * 1000)
+    score.rows(doubler, score.file("small.csv", "x\n1"))  # imports
+    tracemalloc.start()
+    try:
+        assert score.run(doubler, source, "out.csv", "--key=note", "--batch_size=16") == 0
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < source.stat().st_size / 4
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_output(score, doubler, number):
+    source = score.file("a.csv", "x\n" + "1\n" * 5_000_000)
+    with subprocess.Popen([sys.executable, "-m", "salver", "score", doubler, source, "out.jsonl"]) as process:
+        try:
+            eventually(lambda: any(draft.stat().st_size for draft in score.folder.glob(".*.partial")))
+        finally:
+            process.send_signal(number)
+        assert process.wait(PATIENCE) != 0
+    left = [path.suffix for path in score.folder.iterdir() if path != source]
+    assert left == ([".partial"] if number == signal.SIGKILL else [])
+
+
+def test_the_manuals_example(score):
+    page = (ROOT / "docs/scoring.md").read_text("utf-8")
+    script, command = re.search(r"```sh\npython -c '(.*?)'\nsalver score (.*?)\n```", page, re.DOTALL).groups()
+    subprocess.run([sys.executable, "-c", script], check=True)
+    model, *arguments = shlex.split(command)
+    assert ROOT / model == DIGITS
+    assert score.run(DIGITS, *arguments) == 0
+    assert score.said == re.search(r"```text\n(.*?)```", page, re.DOTALL)[1]
