@@ -31,7 +31,7 @@ def records(*examples):
 
 SAME_ROWS = {
     "plain.csv": "id,x\n甲,1.5\n007,-2\n",
-    "from Excel.CSV": '\ufeff"id", x \r\n"甲", 1.5\r\n\r\n007,-2e0',
+    "from Excel.CSV": '\ufeff"id", X \r\n"甲", 1.5\r\n\r\n  \r\n007,-2e0',
     "old mac.csv": "id,x\r甲,1.5\r007,-2\r",
     "tabs.tsv": "id\tx\n甲\t1.5\n007\t-2\n",
     "packed.csv.gz": gzip.compress("id,x\n甲,1.5\n007,-2\n".encode()),
@@ -134,7 +134,7 @@ def test_a_row_that_fails_inside_the_graph_fails_alone(score):
     [
         ("a.csv", "id;x\na;1", [], "--delimiter=';'"),
         ("a.csv", "a,b\n1,2", [], "--input x=COLUMN"),
-        ("a.csv", "1\n2\n3", [], "--input x=COLUMN"),
+        ("a.csv", "My report,\nid,x\n1,2", [], "first line must name them"),
         ("a.csv", "x,x\n1,2", [], "repeats x"),
         ("a.csv", "x\n1", ["--key=id"], "--key names id"),
         ("a.csv", "x,row\n1,1", ["--key=row"], "has already"),

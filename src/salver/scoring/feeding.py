@@ -65,7 +65,10 @@ class Feeder:
         return self.feeds(serialized(present, self._feature_types)) if self.takes_examples else self._fed(present)
 
     def _find_layout(self, header: Sequence[str]) -> dict[str, list[str]]:
-        layout = {name: [name] for name in self._targets if name in header}
+        # Were `Age` not to feed an optional `age`, every row would get the default without a word.
+        folded = {column.casefold(): column for column in header if column not in self._targets}
+        found = {name: name if name in header else folded.get(name.casefold()) for name in self._targets}
+        layout = {name: [column] for name, column in found.items() if column is not None}
         for name, patterns in self._job.columns.items():
             layout[name] = [column for pattern in patterns for column in _matching(pattern, header)]
         if not layout and list(header) == [IMAGE_COLUMN] and len(self._targets) == 1:
@@ -121,7 +124,7 @@ def columns_note(header: Sequence[str]) -> str:
     note = f"The columns are: {listing(header, limit=8) or 'none'}."
     if len(header) == 1 and (separator := re.search(r"[;|\t,]", header[0])):
         return f"{note} If they are separated by {separator[0]!r}, pass --delimiter={separator[0]!r}."
-    return note
+    return f"{note} A CSV file's first line must name them." if "" in header or len(header) == 1 else note
 
 
 def features_of(record: bytes) -> dict[str, Any]:

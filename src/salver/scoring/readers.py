@@ -97,7 +97,8 @@ def _csv(text: Iterable[str], path: Path, delimiter: str) -> tuple[list[str], It
         raise InvalidArgument(
             f"The header of {path} repeats {listing(repeated)}. Its first line must name the columns."
         )
-    return header, (_csv_record(header, *line) for line in lines)
+    # A line of spaces is a row only where one empty cell can be.
+    return header, (_csv_record(header, *line) for line in lines if line[0] != [""] or len(header) == 1)
 
 
 def _csv_lines(reader: Any, path: Path) -> Iterator[tuple[list[str], str | None]]:
