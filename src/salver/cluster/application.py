@@ -1,0 +1,34 @@
+"""The two names that a Ray Serve config file points at."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import grpc
+from ray import serve
+
+from salver.api.grpc_methods import GrpcMethods
+from salver.api.settings import ApiSettings
+from salver.cluster.options import read_options
+from salver.cluster.replica import Replica
+from salver.serving.service import Service
+from salver.serving.settings import ServingSettings
+
+# Ray's default of 5 would leave the service no waiting requests to merge.
+_MAX_ONGOING_REQUESTS = 64
+
+
+def build(args: Mapping[str, Any]) -> Any:
+    """For `import_path`. `args` holds `path` and the flags of `salver serve`, without their dashes."""
+    deployment = serve.deployment(Replica, name="Salver", max_ongoing_requests=_MAX_ONGOING_REQUESTS)
+    return deployment.bind(*read_options(args))
+
+
+def add_grpc_methods(_servicer: object, server: grpc.aio.Server) -> None:
+    """For `grpc_servicer_functions`. Ray replaces each handler with one that forwards to a replica.
+
+    No handler has a deserializer, so requests stay bytes: the proxy parses nothing, and bytes pickle.
+    """
+    forwarded: Any = grpc.unary_unary_rpc_method_handler(lambda request, context: b"")
+    for path in GrpcMethods(Service(ServingSettings()), ApiSettings()).handlers:
+        _, service, method = path.split("/")
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {method: forwarded})])
