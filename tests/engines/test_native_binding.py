@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import psutil
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -17,6 +18,7 @@ from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings, cpu_quota
 from salver.errors import InvalidArgument, SalverError, Unavailable
 from salver.wire.dtypes import string_array
+from tests.support.modules import floats, save_functions
 from tests.support.paths import ASSORTED
 
 SHAPES = array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=3)
@@ -137,3 +139,15 @@ def test_a_folders_name_is_never_read_as_a_pattern(tmp_path, name):
     folder = shutil.copytree(ASSORTED.parents[2] / "legacy/models/tf1_table/1", tmp_path / name)
     model = open_model(folder, EngineSettings())
     assert model.predict("serving_default", {"input": np.zeros((1, 10), np.float32)})["label"].shape == (1,)
+
+
+def test_an_input_that_the_graph_keeps_is_not_overwritten_by_the_next(tmp_path):
+    kept = tf.Variable([0.0])
+
+    def swap(x):
+        before = kept + 0
+        kept.assign(x)
+        return before
+
+    model = open_model(save_functions(tmp_path, {"swap": (swap, floats(1))}, kept=kept), EngineSettings())
+    assert [model.predict("swap", {"x": np.float32([x])})["output_0"].item() for x in (1, 2, 3)] == [0, 1, 2]

@@ -22,7 +22,7 @@ class GrpcCall:
 
 
 def deadline_after(seconds: float | None) -> float | None:
-    """A little early. A client resets each call that expires, and h2corn drops a connection that resets too many."""
+    """A little early. The caller then hears from us why its call failed, and not only that time ran out."""
     return None if seconds is None else monotonic() + seconds - min(0.01, seconds / 10)
 
 

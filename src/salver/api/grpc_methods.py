@@ -16,7 +16,10 @@ from salver.serving import calls
 from salver.serving.catalog import Selector
 from salver.serving.service import Service
 from salver.wire import messages
+from salver.wire.dtypes import Array
 from salver.wire.messages import Message
+from salver.wire.results import model_spec, predict_response
+from salver.wire.stencils import Stencils
 
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 _COUNTED = {f"{_PREDICTION}{api}": api for api in ("Predict", "Classify", "Regress")}
@@ -31,10 +34,14 @@ StreamHandler: TypeAlias = Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]
 class GrpcMethods:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self.settings, self._service = settings, service
-        predict = partial(calls.predict, content=True) if settings.reply_with_tensor_content else calls.predict
-        kinds = calls.CALLS | {"Predict": calls.CALLS["Predict"]._replace(run=predict)}
+        self._stencils = Stencils[tuple[Selector, str, list[str]]]()
+        inferences: dict[str, Handler] = {
+            **{f"{_PREDICTION}{api}": partial(self._infer, kind) for api, kind in calls.CALLS.items()},
+            f"{_PREDICTION}Predict": self._predict,
+        }
+        self.inferences = frozenset(inferences)  # a transport may drive these by itself, with no task
         self.handlers: dict[str, Handler] = {
-            **{f"{_PREDICTION}{api}": partial(self._infer, kind) for api, kind in kinds.items()},
+            **inferences,
             f"{_PREDICTION}GetModelMetadata": self._metadata,
             f"{_MODEL}GetModelStatus": self._status,
             _RELOAD: self._reload,
@@ -94,6 +101,21 @@ class GrpcMethods:
             self._service.count(call.model, api, "GRPC", started, code)
         if self.settings.access_log:
             log_access("grpc", call.path, call.model, started, code, call.peer)
+
+    async def _predict(self, data: bytes, call: GrpcCall) -> bytes:
+        (selector, signature, wanted), inputs = self._stencils.match(data) or self._read_predict(data, call)
+        call.model = selector.name
+        with self._service.catalog.find(selector) as servable:
+            outputs = await servable.predict(signature, inputs, wanted, call.deadline)
+        spec = model_spec(servable.name, servable.version, signature)
+        return predict_response(outputs, spec, self.settings.reply_with_tensor_content)
+
+    def _read_predict(self, data: bytes, call: GrpcCall) -> tuple[tuple[Selector, str, list[str]], dict[str, Array]]:
+        request = parse(messages.PredictRequest, data)
+        selector = self._selector(request, call)
+        signature, inputs, wanted = calls.read_predict(self._service.catalog.find(selector), request)
+        self._stencils.learn(data, inputs, (selector, signature, wanted))
+        return (selector, signature, wanted), inputs
 
     async def _infer(self, kind: calls.CallKind, data: bytes, call: GrpcCall) -> bytes:
         request = parse(kind.request_class, data)

@@ -1,14 +1,12 @@
 """The REST API: a whole request in, a whole reply out. It does no I/O, so any HTTP server can carry it."""
 
 import asyncio
-from collections.abc import Mapping
-from dataclasses import dataclass
 from time import monotonic
-from typing import NamedTuple
 
 import orjson
 
 from salver.api.access import as_salver_error, authenticate, log_access
+from salver.api.rest_messages import JSON, Headers, Mount, Reply, RestRequest
 from salver.api.rest_routes import route_for
 from salver.api.settings import ApiSettings
 from salver.errors import Code, InvalidArgument, NotFound, SalverError, Unavailable, clip
@@ -21,8 +19,6 @@ from salver.wire.compression import inflate
 from salver.wire.json_examples import ExamplesBody
 from salver.wire.json_fast import read_predict_body
 
-Headers = tuple[tuple[bytes, bytes], ...]
-_JSON: Headers = ((b"content-type", b"application/json"),)
 _TEXT: Headers = ((b"content-type", b"text/plain"),)
 _CORS: Headers = ((b"access-control-allow-origin", b"*"), (b"access-control-allow-methods", b"POST, GET"))
 _HEALTH_PATHS = (b"/healthz", b"/readyz")
@@ -31,35 +27,29 @@ _LARGE_BODY_BYTES = 1 << 20
 _LARGE_REPLY_VALUES = 100_000
 
 
-@dataclass(slots=True)
-class RestRequest:
-    method: str
-    path: bytes  # as it was sent, without the query string
-    headers: Mapping[bytes, bytes]  # by their names in lower case
-    peer: str = ""
-    body: bytes = b""
-    model: str = ""  # set once the path is understood, for the metrics and the log
-
-
-class Reply(NamedTuple):
-    status: int
-    headers: Headers
-    body: bytes
-
-
 class RestApi:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self.settings, self._service = settings, service
         allowed = b"Content-Type" if settings.token is None else b"Content-Type, Authorization"
-        self._headers = (*_JSON, *_CORS, (b"access-control-allow-headers", allowed)) if settings.cors else _JSON
+        self._headers = (*JSON, *_CORS, (b"access-control-allow-headers", allowed)) if settings.cors else JSON
+        self.mounts: dict[bytes, Mount] = {}  # by the first part of the path: b"v2", or b"" for the root
         self._metrics_path = settings.metrics_path and settings.metrics_path.encode()
 
     def admit(self, request: RestRequest) -> None:
         """For a transport to call before it reads the body. Raises if the request is refused."""
-        if self.settings.token is None or request.method == "OPTIONS":
+        if request.method == "OPTIONS":
             return
-        if request.method == "POST" or request.path not in _HEALTH_PATHS:
+        if request.path[:4] != b"/v1/" and (mount := self._mount_for(request)):
+            mount.admit(request)
+        elif self.settings.token is not None and (request.method == "POST" or request.path not in _HEALTH_PATHS):
             authenticate(self.settings, request.headers.get(b"authorization", b""))
+
+    def _mount_for(self, request: RestRequest) -> Mount | None:
+        return None if request.path == self._metrics_path else self.mounts.get(request.path[1:].partition(b"/")[0])
+
+    def needs_task(self, request: RestRequest) -> bool:
+        """False for an inference, which a transport may drive by itself."""
+        return request.method != "POST" or request.path[:4] != b"/v1/"
 
     def refusal(self, request: RestRequest, error: SalverError) -> Reply:
         """The reply to a request that a transport gave up on."""
@@ -156,9 +146,11 @@ class RestApi:
             return Reply(200, self._headers, b"")
         if request.path == self._metrics_path:
             return Reply(200, _TEXT, exposition(self._service.metrics.families, await self._service.peers.metrics()))
+        if mount := self._mount_for(request):
+            return await mount.answer(request)
         if request.path not in _HEALTH_PATHS:
             path = clip(request.path.decode(errors="replace"))
             raise NotFound(f"Nothing is served at {path}. The API is under /v1/models.")
         if request.path == b"/readyz" and self._service.stopping.is_set():
             raise Unavailable("The server is shutting down.")
-        return Reply(200, _JSON, b'{"status":"ok"}')
+        return Reply(200, JSON, b'{"status":"ok"}')

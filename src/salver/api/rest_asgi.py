@@ -1,7 +1,8 @@
 """The REST API as an ASGI application."""
 
 from salver.api.asgi import Receive, Scope, Send, check_size, peer_of, read_body
-from salver.api.rest import RestApi, RestRequest
+from salver.api.rest import RestApi
+from salver.api.rest_messages import RestRequest
 from salver.errors import SalverError
 
 

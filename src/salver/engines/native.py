@@ -30,37 +30,43 @@ class Buffer(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("length", c_size_t), ("deallocator", c_void_p))
 
 
+class Pointer(c_void_p):
+    """As a result type, this stays an object that can be passed on as it is, where `c_void_p` would become an int."""
+
+
 _P = c_void_p
 # Name: (result, *arguments). These return at once, and keep the GIL: getting it back would cost more than the call.
+# Those that every run calls list no arguments, as converting them would cost more than a small graph takes to run.
+# They must be given Pointers, ctypes arrays, bytes and ints of 32 bits.
 _BRIEF: dict[str, tuple[Any, ...]] = {
-    "TF_AllocateTensor": (_P, c_int, c_char_p, c_int, c_size_t),
+    "TF_AllocateTensor": (Pointer, c_int, c_char_p, c_int, c_size_t),
     "TF_DeleteBuffer": (None, _P),
     "TF_DeleteDeviceList": (None, _P),
     "TF_DeleteImportGraphDefOptions": (None, _P),
     "TF_DeleteSessionOptions": (None, _P),
     "TF_DeleteStatus": (None, _P),
-    "TF_DeleteTensor": (None, _P),
+    "TF_DeleteTensor": (None,),
     "TF_DeviceListCount": (c_int, _P),
     "TF_DeviceListType": (c_char_p, _P, c_int, _P),
-    "TF_Dim": (c_int64, _P, c_int),
-    "TF_GetCode": (c_int, _P),
+    "TF_Dim": (c_int64,),
+    "TF_GetCode": (c_int,),
     "TF_ImportGraphDefOptionsAddInputMapping": (None, _P, c_char_p, c_int, Output),
     "TF_ImportGraphDefOptionsSetPrefix": (None, _P, c_char_p),
     "TF_Message": (c_char_p, _P),
-    "TF_NewBufferFromString": (_P, c_char_p, c_size_t),
-    "TF_NewGraph": (_P,),
-    "TF_NewImportGraphDefOptions": (_P,),
-    "TF_NewSessionOptions": (_P,),
-    "TF_NewStatus": (_P,),
-    "TF_NumDims": (c_int, _P),
+    "TF_NewBufferFromString": (Pointer, c_char_p, c_size_t),
+    "TF_NewGraph": (Pointer,),
+    "TF_NewImportGraphDefOptions": (Pointer,),
+    "TF_NewSessionOptions": (Pointer,),
+    "TF_NewStatus": (Pointer,),
+    "TF_NumDims": (c_int,),
     "TF_OperationNumOutputs": (c_int, _P),
     "TF_OperationOutputType": (c_int, Output),
     "TF_SetConfig": (None, _P, c_char_p, c_size_t, _P),
     "TF_StringGetDataPointer": (_P, _P),
     "TF_StringGetSize": (c_size_t, _P),
-    "TF_TensorData": (_P, _P),
+    "TF_TensorData": (_P,),
     "TF_TensorFromProto": (None, _P, _P, _P),
-    "TF_TensorType": (c_int, _P),
+    "TF_TensorMaybeMove": (_P,),
     "TF_Version": (c_char_p,),
 }
 _LENGTHY: dict[str, tuple[Any, ...]] = {
@@ -71,9 +77,9 @@ _LENGTHY: dict[str, tuple[Any, ...]] = {
     "TF_GraphImportGraphDef": (None, _P, _P, _P, _P),
     "TF_GraphOperationByName": (_P, _P, c_char_p),
     "TF_LoadLibrary": (_P, c_char_p, _P),
-    "TF_LoadSessionFromSavedModel": (_P, _P, _P, c_char_p, _P, c_int, _P, _P, _P),
+    "TF_LoadSessionFromSavedModel": (Pointer, _P, _P, c_char_p, _P, c_int, _P, _P, _P),
     "TF_SessionListDevices": (_P, _P, _P),
-    "TF_SessionRun": (None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
+    "TF_SessionRun": (None,),
 }
 # tensorflow::SetPerThreadMaxParallelism(int), from work_sharder.h. It caps the intra-op threads of the calling
 # thread's runs, which the C API can fix only for a whole process.
@@ -96,19 +102,21 @@ def api() -> SimpleNamespace:
     for library, table in ((holding, _BRIEF), (releasing, _LENGTHY)):
         for symbol, (result, *arguments) in table.items():
             function = library[symbol]
-            function.restype, function.argtypes = result, arguments
+            function.restype = result
+            if arguments:
+                function.argtypes = arguments
             setattr(functions, symbol.removeprefix("TF_"), function)
     return functions
 
 
-def status_error(status: int) -> SalverError:
+def status_error(status: Pointer) -> SalverError:
     """What a failed TF_Status says. An op's message can quote its whole input, so it is cut."""
     text = api().Message(status).decode(errors="backslashreplace")
     return error_for(api().GetCode(status), text if len(text) <= _MAX_MESSAGE_CHARS else f"{text[:300]}...")
 
 
 @contextmanager
-def checked() -> Iterator[int]:
+def checked() -> Iterator[Pointer]:
     """A TF_Status to pass to one call. Its error is raised at the end of the block."""
     tf = api()
     status = tf.NewStatus()
@@ -121,7 +129,7 @@ def checked() -> Iterator[int]:
 
 
 @contextmanager
-def buffer_of(data: bytes) -> Iterator[int]:
+def buffer_of(data: bytes) -> Iterator[Pointer]:
     buffer = api().NewBufferFromString(data, len(data))
     try:
         yield buffer

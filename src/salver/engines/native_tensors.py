@@ -3,34 +3,38 @@
 import ctypes
 import math
 import struct
+import sys
 from functools import lru_cache
 
 import numpy as np
 
-from salver.engines.native import api, buffer_of, checked
+from salver.engines.native import Pointer, api, buffer_of, checked
 from salver.errors import InvalidArgument, Unimplemented
-from salver.wire.dtypes import BY_NUMBER, STRING, Array, DType, shape_text, string_array
+from salver.wire.dtypes import STRING, Array, DType, shape_text, string_array
 from salver.wire.tensors import MAX_RANK, to_bytes
 
-_WRITABLE = 0x200  # PyBUF_WRITE
-_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
+# All of memory as one buffer: slicing it is much quicker than any ctypes call that makes a view.
+_ALL_MEMORY = memoryview((ctypes.c_ubyte * sys.maxsize).from_address(0))
 # A TF_TString (ctstring_internal.h). The low two bits of its first byte are 0 when the text follows in place, and
 # the other six then hold its length.
 _STRING_CELL = np.dtype("V24")
 
 
-def to_native(array: Array, dtype: DType) -> int:
-    """A new TF_Tensor, for the caller to delete. The array must be of `dtype`."""
+def _memory(address: int, size: int) -> memoryview:
+    return _ALL_MEMORY[address : address + size]
+
+
+def to_native(array: Array, dtype: DType) -> tuple[Pointer, Array | None]:
+    """A new TF_Tensor, for the caller to delete, and a view of its numbers. The array must be of `dtype`."""
     tf = api()
     dims = _packed_dims(array.shape)
     if dtype is STRING:
-        return _string_tensor(array)
-    tensor: int = tf.AllocateTensor(dtype.number, dims, array.ndim, array.nbytes)
+        return _string_tensor(array), None
+    tensor, view = tf.AllocateTensor(dtype.number, dims, array.ndim, array.nbytes), None
     if array.size:
-        np.ndarray(array.shape, dtype.numpy, _memory(tf.TensorData(tensor), array.nbytes, _WRITABLE))[...] = array
-    return tensor
+        view = np.ndarray(array.shape, dtype.numpy, _memory(tf.TensorData(tensor), array.nbytes))
+        view[...] = array
+    return tensor, view
 
 
 @lru_cache(maxsize=256)
@@ -40,14 +44,14 @@ def _packed_dims(shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"{len(shape)}q", *shape)
 
 
-def _string_tensor(array: Array) -> int:
+def _string_tensor(array: Array) -> Pointer:
     """Parsed from a proto, because only then does TensorFlow own the strings and free them."""
     tf = api()
     try:
         serialized = to_bytes(array)
     except TypeError:
         raise InvalidArgument("Every element of a string tensor must be bytes.") from None
-    tensor: int = tf.AllocateTensor(STRING.number, _packed_dims((0,)), 1, 0)
+    tensor: Pointer = tf.AllocateTensor(STRING.number, _packed_dims((0,)), 1, 0)
     try:
         with buffer_of(serialized) as buffer, checked() as status:
             tf.TensorFromProto(buffer, tensor, status)
@@ -57,25 +61,22 @@ def _string_tensor(array: Array) -> int:
     return tensor
 
 
-def from_native(tensor: int) -> Array:
+def from_native(tensor: Pointer, dtype: DType) -> Array:
     tf = api()
-    dtype = BY_NUMBER.get(tf.TensorType(tensor))
     shape = [tf.Dim(tensor, axis) for axis in range(tf.NumDims(tensor))]
-    if dtype is None or len(shape) > MAX_RANK:
-        raise Unimplemented(f"An output is a resource, a variant or of a rank over {MAX_RANK}, so it cannot be sent.")
     count = math.prod(shape)
+    if len(shape) > MAX_RANK:
+        raise Unimplemented(f"An output has a rank over {MAX_RANK}, so it cannot be sent.")
     if count == 0:
         return np.empty(shape, dtype.numpy)
     if dtype is STRING:
         return string_array(_strings_at(tf.TensorData(tensor), count), shape)
-    return np.ndarray(
-        shape, dtype.numpy, _memory(tf.TensorData(tensor), count * dtype.numpy.itemsize, _WRITABLE)
-    ).copy()
+    return np.ndarray(shape, dtype.numpy, _memory(tf.TensorData(tensor), count * dtype.numpy.itemsize)).copy()
 
 
 def _strings_at(address: int, count: int) -> list[bytes]:
     """Labels repeat, so each different TF_TString is read once. Equal bytes in one are an equal string."""
-    cells = np.ndarray(count, _STRING_CELL, _memory(address, count * _STRING_CELL.itemsize, _WRITABLE)).tolist()
+    cells = np.ndarray(count, _STRING_CELL, _memory(address, count * _STRING_CELL.itemsize)).tolist()
     places = dict(zip(cells, range(count), strict=True))
     strings = {cell: _string_in(cell, address + place * _STRING_CELL.itemsize) for cell, place in places.items()}
     return list(map(strings.__getitem__, cells))
@@ -83,5 +84,5 @@ def _strings_at(address: int, count: int) -> list[bytes]:
 
 def _string_in(cell: bytes, address: int) -> bytes:
     if cell[0] & 3:
-        return bytes(_memory(api().StringGetDataPointer(address), api().StringGetSize(address), _WRITABLE))
+        return bytes(_memory(api().StringGetDataPointer(address), api().StringGetSize(address)))
     return cell[1 : 1 + (cell[0] >> 2)]

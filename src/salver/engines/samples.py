@@ -70,7 +70,7 @@ def _example(features: Mapping[str, FeatureSpec], text: bytes, random: np.random
         count = math.prod(spec.shape or ())
         if spec.dtype == "string":
             return [text] * count
-        return (random.random(count) if spec.dtype == "float32" else random.integers(0, 2, count)).tolist()
+        return [*(random.random(count) if spec.dtype == "float32" else random.integers(0, 2, count)).tolist()]
 
     return serialize_example({name: (_KINDS[spec.dtype], values(spec)) for name, spec in features.items()})
 

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from salver.engines.backend import Threads
-from salver.engines.native import Output, api, buffer_of, checked, status_error
-from salver.engines.native_tensors import from_native, to_native
+from salver.engines.native import Output, Pointer, api, buffer_of, checked
+from salver.engines.native_frame import Frame
 from salver.errors import InvalidArgument, Unavailable, Unimplemented, clip
 from salver.graph.flat import split_name
 from salver.savedmodel.links import linked
@@ -24,12 +24,12 @@ _ANY_NUMBER_OF_THREADS = 1_000_000  # TensorFlow's own default
 class _Handles:
     """The native session and graph. Each call holds a reference, so they are freed only after the last one."""
 
-    def __init__(self, session: int, graph: int, link: ExitStack) -> None:
+    def __init__(self, session: Pointer, graph: Pointer, link: ExitStack) -> None:
         self.session, self.graph = session, graph
         weakref.finalize(self, _free, session, graph, link).atexit = False
 
 
-def _free(session: int, graph: int, link: ExitStack) -> None:
+def _free(session: Pointer, graph: Pointer, link: ExitStack) -> None:
     tf = api()
     with link, checked() as status:
         tf.CloseSession(session, status)
@@ -103,52 +103,44 @@ class SessionCall:
         self._feeds = (Output * len(feeds))(*(_output(handles, name) for name in feeds))
         self._fetches = (Output * len(fetches))(*(_output(handles, name) for name in fetches))
         self._targets = (ctypes.c_void_p * len(targets))(*(_operation(handles, name) for name in targets))
-        self._inputs_type, self._outputs_type = ctypes.c_void_p * len(feeds), ctypes.c_void_p * len(fetches)
         self.dtypes = [_dtype(output, name) for output, name in zip(self._feeds, feeds, strict=True)]
-        for output, name in zip(self._fetches, fetches, strict=True):
-            _dtype(output, name)
+        self._output_dtypes = [_dtype(output, name) for output, name in zip(self._fetches, fetches, strict=True)]
+        self._idle: list[Frame] = []
 
     def run(self, arrays: Sequence[Array], threads: Threads, timeout: float | None = None) -> list[Array]:
         tf, handles = api(), self._session.handles()
-        inputs, outputs, status = self._inputs_type(), self._outputs_type(), tf.NewStatus()
-        timed = None if threads is not Threads.POOL or timeout is None else _options(max(1, round(timeout * 1000)))
         try:
-            for position, (array, dtype) in enumerate(zip(arrays, self.dtypes, strict=True)):
-                if array.dtype != dtype.numpy:
-                    raise InvalidArgument(f"Expects arg[{position}] to be {dtype.label}")
-                inputs[position] = to_native(array, dtype)
+            frame = self._idle.pop()
+        except IndexError:
+            frame = Frame(self._feeds, self.dtypes, self._fetches, self._output_dtypes, self._targets)
+        try:
+            frame.fill(arrays)
             if threads is Threads.ONE:
                 tf.cap_threads(1)
-            tf.SessionRun(
-                handles.session, timed if threads is Threads.POOL else _on_calling_thread(),
-                self._feeds, inputs, len(inputs),
-                self._fetches, outputs, len(outputs),
-                self._targets, len(self._targets),
-                None, status,
-            )  # fmt: skip
-            if tf.GetCode(status):
-                raise status_error(status)
-            return [from_native(tensor) for tensor in outputs]
-        finally:
-            if threads is Threads.ONE:
+                tf.SessionRun(handles.session, _on_calling_thread(), *frame.arguments)
                 tf.cap_threads(_ANY_NUMBER_OF_THREADS)
-            for tensor in inputs[:] + outputs[:]:
-                tf.DeleteTensor(tensor)
-            tf.DeleteStatus(status)
-            if timed:
-                tf.DeleteBuffer(timed)
+            elif threads is Threads.ALL:
+                tf.SessionRun(handles.session, _on_calling_thread(), *frame.arguments)
+            else:
+                with buffer_of(_options(0 if timeout is None else max(1, round(timeout * 1000)))) as options:
+                    tf.SessionRun(handles.session, options, *frame.arguments)
+            return frame.results()
+        finally:
+            frame.clear()
+            self._idle.append(frame)
             del handles  # or a traceback would keep the model in memory
 
 
-def _options(timeout_in_ms: int = 0, inter_op_thread_pool: int = 0) -> int:
-    data = RunOptions(timeout_in_ms=timeout_in_ms, inter_op_thread_pool=inter_op_thread_pool).SerializeToString()
-    buffer: int = api().NewBufferFromString(data, len(data))
-    return buffer
+def _options(timeout_in_ms: int = 0, inter_op_thread_pool: int = 0) -> bytes:
+    data: bytes = RunOptions(timeout_in_ms=timeout_in_ms, inter_op_thread_pool=inter_op_thread_pool).SerializeToString()
+    return data
 
 
 @cache
-def _on_calling_thread() -> int:
-    return _options(inter_op_thread_pool=-1)
+def _on_calling_thread() -> Pointer:
+    data = _options(inter_op_thread_pool=-1)
+    buffer: Pointer = api().NewBufferFromString(data, len(data))
+    return buffer
 
 
 def _operation(handles: _Handles, name: str) -> int:

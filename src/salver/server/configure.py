@@ -13,7 +13,7 @@ from salver.server.flags import GROUPS, NO_EFFECT, Program
 from salver.server.models import first_config
 from salver.server.sessions import serving_settings
 from salver.server.settings import NetworkSettings, ServerSettings
-from salver.server.tls import needs_grpcio, read_tls
+from salver.server.tls import read_tls
 from salver.serving.config_files import read_config
 from salver.wire.messages import MonitoringConfig
 
@@ -44,14 +44,12 @@ def _network(arguments: Arguments) -> NetworkSettings:
     if arguments["rest_api_tls"] and tls is None:
         raise InvalidArgument("--rest_api_tls needs a certificate. Name one with --ssl_config_file.")
     options = tuple(map(_grpc_option, filter(str.strip, arguments["grpc_channel_arguments"].split(","))))
-    # h2corn has no such options, and no TLS on a Unix socket.
-    beyond_h2corn = bool(options or (tls and (arguments["grpc_socket_path"] or needs_grpcio(tls))))
     return NetworkSettings(
         host=arguments["host"].strip("[]"),
         grpc_port=arguments["port"],
         rest_port=arguments["rest_api_port"],
         grpc_socket=arguments["grpc_socket_path"],
-        use_grpcio=arguments["grpc_transport"] == "grpcio" or beyond_h2corn,
+        use_grpcio=arguments["grpc_transport"] == "grpcio" or bool(options),
         grpc_options=options,
         grpc_tls=tls,
         rest_tls=tls if arguments["rest_api_tls"] else None,
@@ -89,6 +87,7 @@ def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
         token=_token(arguments, "auth_token_file", environment, "SALVER_AUTH_TOKEN"),
         admin_token=_token(arguments, "admin_token_file", environment, "SALVER_ADMIN_TOKEN"),
         access_log=arguments["access_log"],
+        console=arguments["console"],
     )
 
 

@@ -4,9 +4,10 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from salver.api.console import console_mounts
 from salver.api.grpc_methods import GrpcMethods
 from salver.api.rest import RestApi
-from salver.server.listeners import Listener, grpc_listeners, rest_listeners
+from salver.server.listeners.choice import Listener, grpc_listeners, rest_listeners
 from salver.server.ports import remove_unix_socket
 from salver.server.settings import ServerSettings
 from salver.serving.service import Service
@@ -32,7 +33,10 @@ class Instance:
     def prepare(self) -> None:
         service, api, network = self.service, self._settings.api, self._settings.network
         self._closed = grpc_listeners(GrpcMethods(service, api), network)
-        self._closed += rest_listeners(RestApi(service, api), network)
+        rest = RestApi(service, api)
+        if api.console:
+            rest.mounts |= console_mounts(service, api)
+        self._closed += rest_listeners(rest, network)
 
     async def open(self) -> list[str]:
         """Returns the names of the models."""

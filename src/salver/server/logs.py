@@ -20,7 +20,7 @@ def start_logging(worker: int | None = None) -> None:
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # a closed pipe must not cost a traceback for each request
     logging.getLogger("salver").setLevel(logging.INFO)
-    logging.getLogger("uvicorn").setLevel(logging.ERROR)  # it warns of each malformed request
+
     access = logging.getLogger("salver.access")
     access.handlers, access.propagate = [logging.StreamHandler(sys.stdout)], False
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

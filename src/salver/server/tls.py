@@ -44,8 +44,9 @@ def _problem(error: ssl.SSLError) -> str:
     return r"a key or certificate cannot be read. Keep each PEM text whole, with \n where its lines break."
 
 
-def ssl_context(tls: Tls) -> ssl.SSLContext:
+def ssl_context(tls: Tls, protocol: str = "http/1.1") -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols([protocol])
     with as_file(tls.certificate) as certificate, as_file(tls.key) as key:
         context.load_cert_chain(certificate, key)
     if tls.client_ca is not None:
@@ -62,17 +63,3 @@ def as_file(pem: bytes) -> Iterator[Path]:
         file.write(pem)
         file.seek(0)
         yield Path(f"/dev/fd/{file.fileno()}")
-
-
-def needs_grpcio(tls: Tls) -> bool:
-    """h2corn refuses X.509 v1, which many old `openssl x509 -req` recipes make, and unusual curves."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    try:
-        certificates = x509.load_pem_x509_certificates(tls.certificate + b"\n" + (tls.client_ca or b""))
-    except (ValueError, x509.InvalidVersion):  # OpenSSL has accepted it, so it is merely irregular
-        return True
-    key = certificates[0].public_key()
-    odd_curve = isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name not in ("secp256r1", "secp384r1")
-    return odd_curve or any(certificate.version is x509.Version.v1 for certificate in certificates)

@@ -15,16 +15,17 @@ from salver.wire.messages import Message
 from salver.wire.tensors import from_proto
 
 
-async def predict(servable: Servable, request: Message, deadline: float | None, content: bool = False) -> bytes:
-    signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
-    wanted = request.output_filter[:]
-    try:
-        inputs = {alias: from_proto(proto) for alias, proto in request.inputs.items()}
-    except SalverError:
-        servable.model.plan(signature, request.inputs, wanted)  # a wrong name is reported first
-        inputs = {alias: _named_tensor(alias, proto) for alias, proto in request.inputs.items()}
+async def predict(servable: Servable, request: Message, deadline: float | None) -> bytes:
+    signature, inputs, wanted = read_predict(servable, request)
     outputs = await servable.predict(signature, inputs, wanted, deadline)
-    return results.predict_response(outputs, results.model_spec(servable.name, servable.version, signature), content)
+    return results.predict_response(outputs, results.model_spec(servable.name, servable.version, signature))
+
+
+def read_predict(servable: Servable, request: Message) -> tuple[str, dict[str, Array], list[str]]:
+    """The signature, the inputs and the output filter. Names are checked first, so no stray tensor is filled in."""
+    signature, wanted = request.model_spec.signature_name or DEFAULT_SIGNATURE, request.output_filter[:]
+    servable.model.plan(signature, request.inputs, wanted)
+    return signature, {alias: _named_tensor(alias, proto) for alias, proto in request.inputs.items()}, wanted
 
 
 def _named_tensor(alias: str, proto: Message) -> Array:

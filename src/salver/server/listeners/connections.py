@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
-from salver.server.listeners import GRACE_SECONDS
 from salver.server.ports import BACKLOG
 
+GRACE_SECONDS = 25  # Kubernetes kills a pod 30 s after SIGTERM
 _SWEEP_SECONDS = 10
 _FIRST_WORD_SECONDS = 120
 _LINGER_SECONDS = 2
@@ -69,7 +69,11 @@ class Connections:
     async def start(self) -> None:
         loop, listener = asyncio.get_running_loop(), self._listen()
         create = loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
-        self._server = await create(lambda: self._connect(self), sock=listener, ssl=self._tls, backlog=BACKLOG)
+        # An idle client does not answer TLS's goodbye, and would hold up a shutdown.
+        goodbye = None if self._tls is None else _LINGER_SECONDS
+        self._server = await create(
+            lambda: self._connect(self), sock=listener, backlog=BACKLOG, ssl=self._tls, ssl_shutdown_timeout=goodbye
+        )
         self._sweeper = asyncio.create_task(self._sweep())
 
     def add(self, connection: Connection) -> None:

@@ -1,4 +1,4 @@
-"""gRPC on grpcio's own server: slower than h2corn, but with every option and certificate that TF Serving takes."""
+"""gRPC on grpcio's own server: slower than ours, but with every option that TF Serving takes."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -10,7 +10,7 @@ import grpc
 from salver.api.grpc_call import GrpcCall, deadline_after, status_text
 from salver.api.grpc_methods import GrpcMethods
 from salver.errors import SalverError, Unavailable
-from salver.server.listeners import GRACE_SECONDS
+from salver.server.listeners.connections import GRACE_SECONDS
 from salver.server.ports import address
 from salver.server.settings import NetworkSettings
 

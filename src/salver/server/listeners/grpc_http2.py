@@ -36,7 +36,11 @@ class GrpcOverHttp2:
         if not headers.get(b"content-type", b"").startswith(b"application/grpc"):
             connection.send(stream, _WRONG_PORT_HEADERS, _WRONG_PORT, b"")
             return None
-        methods, path, timeout = self._methods, headers.get(b":path", b"").decode("latin-1"), headers.get(b"grpc-timeout")
+        methods, path, timeout = (
+            self._methods,
+            headers.get(b":path", b"").decode("latin-1"),
+            headers.get(b"grpc-timeout"),
+        )
         deadline = deadline_after(timeout_seconds(timeout)) if timeout else None
         call = GrpcCall(path, deadline, headers.get(b"authorization", b""), connection.peer)
         try:

@@ -8,7 +8,8 @@ from http import HTTPStatus
 import httptools
 
 from salver.api.asgi import check_size
-from salver.api.rest import Headers, RestApi, RestRequest
+from salver.api.rest import RestApi
+from salver.api.rest_messages import Headers, RestRequest
 from salver.errors import InvalidArgument, SalverError
 from salver.server.listeners.connections import Connection, Connections
 from salver.server.listeners.errand import Errand
@@ -38,7 +39,9 @@ class Http1Connection(Connection):
             return
         if self._request is None:
             self._head_bytes += len(data)
-        self.patience = _KEEP_ALIVE_SECONDS if self._request is not None else min(self.patience or 1e9, _HEADERS_SECONDS)
+        self.patience = (
+            _KEEP_ALIVE_SECONDS if self._request is not None else min(self.patience or 1e9, _HEADERS_SECONDS)
+        )
         try:
             self._parser.feed_data(data)
             if self._head_bytes > MAX_HEADER_BYTES:

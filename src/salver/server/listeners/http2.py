@@ -12,14 +12,16 @@ from typing import Protocol
 from salver.server.listeners.connections import Connection, Connections
 from salver.wire import http2_frames as h2
 from salver.wire.header_blocks import MAX_HEADER_BYTES, NO_DYNAMIC_TABLE, HeaderDecoder
-from salver.wire.http2_frames import (
-    DATA, END_HEADERS, END_STREAM, HEAD, HEAD_BYTES, HEADERS, MAX_FRAME_BYTES, STREAM_MASK, Reason, Violation, frame,
-)  # fmt: skip
+from salver.wire.http2_frames import END_HEADERS, END_STREAM, MAX_FRAME_BYTES, Reason, Violation, frame
 
 MAX_STREAMS = 4096
 _WINDOW = 1 << 30  # requests are taken in as they come, and limited by their size, so this only has to be ample
 _WELCOME = h2.settings_frame(
-    {h2.MAX_CONCURRENT_STREAMS: MAX_STREAMS, h2.INITIAL_WINDOW_SIZE: h2.MAX_WINDOW, h2.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES}
+    {
+        h2.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
+        h2.INITIAL_WINDOW_SIZE: h2.MAX_WINDOW,
+        h2.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
+    }
 ) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW)
 _FAREWELL = b"farewell"
 
@@ -64,15 +66,15 @@ class Http2Connection(Connection):
             data = self._unread + data
         position, size = 0 if self._greeted else self._greet(data), len(data)
         try:
-            while size - position >= HEAD_BYTES and self._greeted:
-                word, flags, number = HEAD.unpack_from(data, position)
-                length, start = word >> 8, position + HEAD_BYTES
+            while size - position >= h2.HEAD_BYTES and self._greeted:
+                word, flags, number = h2.HEAD.unpack_from(data, position)
+                length, start = word >> 8, position + h2.HEAD_BYTES
                 if length > MAX_FRAME_BYTES:
                     raise Violation("a frame over 16384 bytes", Reason.FRAME_SIZE_ERROR)
                 if start + length > size:
                     break
                 position = start + length
-                self._on_frame(word & 255, flags, number & STREAM_MASK, data[start:position])
+                self._on_frame(word & 255, flags, number & h2.STREAM_MASK, data[start:position])
         except Violation as violation:
             self._write(h2.goaway_frame(self._last_stream, violation.reason, str(violation)))
             self.transport.close()
@@ -90,13 +92,13 @@ class Http2Connection(Connection):
     def _on_frame(self, kind: int, flags: int, number: int, payload: bytes) -> None:
         if self._partial_block is not None:
             self._on_continuation(kind, flags, number, payload)
-        elif kind == DATA:
+        elif kind == h2.DATA:
             self._unacknowledged += len(payload)
             if self._unacknowledged > _WINDOW // 2:
                 self._write(h2.number_frame(h2.WINDOW_UPDATE, 0, self._unacknowledged))
                 self._unacknowledged = 0
             self._on_data(number, h2.content_of(kind, flags, payload) if flags & h2.PADDED else payload, flags)
-        elif kind == HEADERS:
+        elif kind == h2.HEADERS:
             block = h2.content_of(kind, flags, payload) if flags & (h2.PADDED | h2.PRIORITISED) else payload
             if flags & END_HEADERS:
                 self._on_headers(number, flags, block)
@@ -190,10 +192,10 @@ class Http2Connection(Connection):
             return
         start = b""
         if headers:
-            start, self._block_prefix = frame(HEADERS, END_HEADERS, number, self._block_prefix + headers), b""
+            start, self._block_prefix = frame(h2.HEADERS, END_HEADERS, number, self._block_prefix + headers), b""
         if trailers and 0 < size <= min(MAX_FRAME_BYTES, self._window, stream.window) and not stream.unsent:
             self._window -= size
-            return self._finish(stream, start + frame(DATA, 0, number, data), trailers)
+            return self._finish(stream, start + frame(h2.DATA, 0, number, data), trailers)
         self._write(start)
         stream.unsent, stream.trailers = stream.unsent or deque(), trailers
         stream.unsent += [memoryview(data)] if data else []
@@ -205,7 +207,7 @@ class Http2Connection(Connection):
             frames, unsent = [], stream.unsent
             while unsent and (size := min(MAX_FRAME_BYTES, self._window, stream.window, len(unsent[0]))) > 0:
                 data = unsent.popleft()
-                frames.append(frame(DATA, 0, stream.id, data[:size]))
+                frames.append(frame(h2.DATA, 0, stream.id, data[:size]))
                 self._window, stream.window = self._window - size, stream.window - size
                 unsent.extendleft([data[size:]] if size < len(data) else [])
             self._write(b"".join(frames))
@@ -216,9 +218,12 @@ class Http2Connection(Connection):
 
     def _finish(self, stream: Stream, start: bytes, trailers: bytes) -> None:
         if trailers:
-            end, self._block_prefix = frame(HEADERS, END_HEADERS | END_STREAM, stream.id, self._block_prefix + trailers), b""
+            end, self._block_prefix = (
+                frame(h2.HEADERS, END_HEADERS | END_STREAM, stream.id, self._block_prefix + trailers),
+                b"",
+            )
         else:
-            end = frame(DATA, END_STREAM, stream.id)
+            end = frame(h2.DATA, END_STREAM, stream.id)
         if stream.receiving:  # an early answer; the rest of the request is not wanted
             end += h2.number_frame(h2.RST_STREAM, stream.id, Reason.NO_ERROR)
         self._write(start + end)
@@ -250,7 +255,7 @@ class Http2Connection(Connection):
     def wind_down(self) -> None:
         """A warning first. The last stream is named a round trip later, so that no call on its way is refused."""
         if self._greeted:
-            self._write(h2.goaway_frame(STREAM_MASK, Reason.NO_ERROR) + frame(h2.PING, 0, 0, _FAREWELL))
+            self._write(h2.goaway_frame(h2.STREAM_MASK, Reason.NO_ERROR) + frame(h2.PING, 0, 0, _FAREWELL))
             asyncio.get_running_loop().call_later(1, self._on_control, h2.PING, h2.ACK, 0, _FAREWELL)
         else:
             self.transport.close()

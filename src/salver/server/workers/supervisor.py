@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 from salver.errors import SalverError, Unavailable
-from salver.server.listeners import GRACE_SECONDS
+from salver.server.listeners.connections import GRACE_SECONDS
 from salver.server.ports import remove_unix_socket
 from salver.server.settings import ServerSettings
 from salver.server.workers.channel import Channel

@@ -1,0 +1,1 @@
+"""Replaying traffic on a new version, and canaries. It plugs into `serving`."""

@@ -1,0 +1,44 @@
+"""Which listeners the settings call for."""
+
+import socket
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from salver.api.grpc_methods import GrpcMethods
+from salver.api.rest import RestApi
+from salver.server.listeners.connections import Connections
+from salver.server.listeners.grpc_http2 import GrpcOverHttp2
+from salver.server.listeners.http1 import Http1Connection
+from salver.server.ports import tcp_listener, unix_listener
+from salver.server.settings import NetworkSettings
+from salver.server.tls import ssl_context
+
+
+class Listener(Protocol):
+    async def start(self) -> None:
+        """Returns once connections are accepted. Raises a SalverError if the address cannot be had."""
+
+    async def stop(self) -> None:
+        """Accept nothing more, give the calls in flight `GRACE_SECONDS` to finish, and close."""
+
+
+def grpc_listeners(methods: GrpcMethods, network: NetworkSettings) -> list[Listener]:
+    sockets: list[Callable[[], socket.socket]] = []
+    if network.grpc_port:
+        sockets.append(partial(tcp_listener, network, network.grpc_port))
+    if network.grpc_socket:
+        sockets.append(partial(unix_listener, network.grpc_socket))
+    if sockets and network.use_grpcio:
+        from salver.server.listeners.grpc_grpcio import GrpcioListener
+
+        return [GrpcioListener(methods, network)]
+    tls = ssl_context(network.grpc_tls, "h2") if network.grpc_tls else None
+    return [Connections(listen, GrpcOverHttp2(methods).connect, tls) for listen in sockets]
+
+
+def rest_listeners(api: RestApi, network: NetworkSettings) -> list[Listener]:
+    if not network.rest_port:
+        return []
+    tls = ssl_context(network.rest_tls) if network.rest_tls else None
+    return [Connections(partial(tcp_listener, network, network.rest_port), partial(Http1Connection, api=api), tls)]
