@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
+from salver.wire.dtypes import string_array
+from salver.wire.examples import serialize_example
 from tests.support.modules import floats, noise, save_functions
 
 W, KERNEL = noise(4, 4), noise(2, 2, 1, 3)
@@ -86,3 +88,30 @@ def test_rows_that_are_proved_apart_are_apart(model, name):
 @pytest.mark.parametrize("name", TOGETHER)
 def test_nothing_else_is_proved(model, name):
     assert model.facts[name].row_shapes is None
+
+
+def densified(examples, padding=-1):
+    ids = tf.io.parse_example(examples, {"ids": tf.io.VarLenFeature(tf.int64)})["ids"]
+    return tf.raw_ops.SparseToDense(
+        sparse_indices=ids.indices,
+        output_shape=ids.dense_shape,
+        sparse_values=ids.values,
+        default_value=np.int64(padding),
+    )
+
+
+def test_only_an_indicator_column_hides_how_far_the_batch_was_padded(tmp_path):
+    functions = {
+        "indicator": lambda x: tf.reduce_sum(tf.one_hot(densified(x), 3), -2),
+        "padded": densified,
+        "padding_counts": lambda x: tf.reduce_sum(tf.one_hot(densified(x, padding=0), 3), -2),
+        "off_counts": lambda x: tf.reduce_sum(tf.one_hot(densified(x), 3, off_value=0.1), -2),
+        "mean": lambda x: tf.reduce_mean(tf.one_hot(densified(x), 3), -2),
+        "over_classes": lambda x: tf.reduce_sum(tf.one_hot(densified(x), 3), -1),
+    }
+    signatures = {name: (function, tf.TensorSpec([None], tf.string, "x")) for name, function in functions.items()}
+    model = open_model(save_functions(tmp_path, signatures), EngineSettings())
+    assert [name for name, facts in model.facts.items() if facts.row_shapes] == ["indicator"]
+    batch = string_array([serialize_example({"ids": ("int64_list", ids)}) for ids in ([], [2], [0, 0, 1])])
+    assert model.predict("indicator", {"x": batch})["output_0"].tolist() == [[0, 0, 0], [0, 0, 1], [2, 1, 0]]
+    assert model.predict("indicator", {"x": batch[:1]})["output_0"].tolist() == [[0, 0, 0]]

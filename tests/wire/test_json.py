@@ -167,3 +167,9 @@ def test_labels_stay_text_in_both_kinds_of_reply(rows):
     assert json.loads(classify_reply(labels, scores)) == {"results": pairs}
     result = ClassificationResponse.FromString(examples_response(classification_result(labels, scores), b"")).result
     assert [[[each.label, each.score] for each in row.classes] for row in result.classifications] == pairs
+
+
+@given(st.binary(min_size=1, max_size=50))
+def test_a_large_bodys_structure_is_found_as_a_small_ones_is(piece):
+    piece += bytes(range(256))
+    assert json_fast._structure(piece * 1200) == json_fast._structure(piece) * 1200

@@ -22,7 +22,7 @@ from salver.server.arguments import Arguments
 from salver.server.configure import configure
 from salver.server.instance import Instance
 from salver.server.logs import start_logging
-from salver.server.process import _follow
+from salver.server.process import follow_config_file
 
 _RELOAD = "/tensorflow.serving.ModelService/HandleReloadConfigRequest"
 _THREAD_SETTERS = {"tensorflow_session_parallelism", "tensorflow_session_config_file", "platform_config_file"}
@@ -39,7 +39,9 @@ class Replica:
         self._instance = instance = Instance(settings)
         await instance.apply(settings.models)
         if settings.config_file and settings.config_poll_seconds:
-            self._following = asyncio.create_task(_follow(settings.config_file, settings.config_poll_seconds, instance))
+            self._following = asyncio.create_task(
+                follow_config_file(settings.config_file, settings.config_poll_seconds, instance)
+            )
         api = replace(settings.api, metrics_path=None)
         self._rest = RestApp(RestApi(instance.service, api))
         methods = GrpcMethods(instance.service, api)

@@ -77,12 +77,12 @@ def from_native(tensor: Pointer, dtype: DType) -> Array:
 def _strings_at(address: int, count: int) -> list[bytes]:
     """Labels repeat, so each different TF_TString is read once. Equal bytes in one are an equal string."""
     cells = np.ndarray(count, _STRING_CELL, _memory(address, count * _STRING_CELL.itemsize)).tolist()
-    places = dict(zip(cells, range(count), strict=True))
-    strings = {cell: _string_in(cell, address + place * _STRING_CELL.itemsize) for cell, place in places.items()}
+    strings = {cell: _string_in(cell) for cell in set(cells)}
     return list(map(strings.__getitem__, cells))
 
 
-def _string_in(cell: bytes, address: int) -> bytes:
+def _string_in(cell: bytes) -> bytes:
+    """A long string's cell points to its text. A copy of the cell does too, as long as the tensor lives."""
     if cell[0] & 3:
-        return bytes(_memory(api().StringGetDataPointer(address), api().StringGetSize(address)))
+        return bytes(_memory(api().StringGetDataPointer(cell), api().StringGetSize(cell)))
     return cell[1 : 1 + (cell[0] >> 2)]

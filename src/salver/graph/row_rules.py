@@ -7,7 +7,7 @@ node's outputs, or something false where it cannot be sure.
 import math
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import Literal, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from salver.graph import op_kinds
 from salver.graph.flat import Node, Tensor
@@ -20,14 +20,26 @@ class Kind(Enum):
     ROWS = auto()  # axis 0 is the batch; each row, and the other dims, are the same as if it ran alone
     COUNT = auto()  # a scalar: the number of rows
     SHAPE = auto()  # a vector: the number of rows, then fixed numbers
+    # The steps of an indicator column: each row's ids, padded with -1 to the longest row, and then one-hot encoded.
+    PADDED_IDS = auto()
+    PADDED_WITH_ZEROS = auto()
     MIXED = auto()  # anything else
 
 
+class Sparse(NamedTuple):
+    """One of the three tensors of a parsed feature that has any number of values."""
+
+    part: Literal["indices", "values", "shape"]
+    feature: tuple[Node, int]
+
+
 FIXED, ROWS, COUNT, SHAPE = Kind.FIXED, Kind.ROWS, Kind.COUNT, Kind.SHAPE
-Value: TypeAlias = Kind | range  # a range holds the ports that are ROWS; the others are MIXED
-Finding: TypeAlias = Value | Literal[False]
+Value: TypeAlias = Kind | Sparse
+Finding: TypeAlias = Value | list[Value] | Literal[False]  # a list has one for each port; any further ports are MIXED
 Rule: TypeAlias = Callable[[Node, list[Value]], Finding]
 RULES: dict[str, Rule] = {}
+_PARSED_PARTS: Final = ("indices", "values", "shape")
+_DENSIFIED_PARTS: Final = ("indices", "shape", "values")
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
@@ -61,6 +73,10 @@ def _only(inputs: list[Value], position: int = 0) -> bool:
     return all(value is (ROWS if index == position else FIXED) for index, value in enumerate(inputs))
 
 
+def _is_sparse_values(value: Value) -> bool:
+    return isinstance(value, Sparse) and value.part == "values"
+
+
 def _all_rows(inputs: list[Value]) -> bool:
     return all(value is ROWS for value in inputs)
 
@@ -73,8 +89,10 @@ def _forward(node: Node, inputs: list[Value]) -> Finding:
 @_rule(*op_kinds.ARITHMETIC, *op_kinds.OTHER_ELEMENTWISE)
 def _broadcast(node: Node, inputs: list[Value]) -> Finding:
     """Broadcasting lines up the last axes, so every other operand must stop short of the batch axis."""
-    if inputs == [ROWS] or (node.op == "Cast" and node.attr("DstT").type in (3, 9)):  # int32, int64
+    if inputs == [ROWS] or (len(inputs) == 1 and _is_sparse_values(inputs[0])):
         return inputs[0]
+    if node.op == "Cast":
+        return inputs[0] in (COUNT, SHAPE) and node.attr("DstT").type in (3, 9) and inputs[0]  # int32, int64
     ranks = [_rank(tensor) for tensor, value in zip(node.inputs, inputs, strict=True) if value is ROWS]
     if len(set(ranks)) != 1 or (ranks[0] < 0 and len(ranks) > 1):
         return False
@@ -99,7 +117,7 @@ def _per_image(node: Node, inputs: list[Value]) -> Finding:
 
 @_rule(*op_kinds.BATCH_NORMS)
 def _batch_norm(node: Node, inputs: list[Value]) -> Finding:
-    return _only(inputs) and not node.attr("is_training").b and range(1)
+    return _only(inputs) and not node.attr("is_training").b and [ROWS]
 
 
 @_rule("BiasAdd", "Softmax", "LogSoftmax", "TopKV2")
@@ -135,6 +153,8 @@ def _einsum(node: Node, inputs: list[Value]) -> Finding:
 
 @_rule(*op_kinds.REDUCTIONS, "All", "Any", "ArgMax", "ArgMin", "Cumsum", "ReverseV2")
 def _along_axes(node: Node, inputs: list[Value]) -> Finding:
+    if inputs[0] is Kind.PADDED_WITH_ZEROS:
+        return node.op == "Sum" and _numbers(node.inputs[1]) in ([1], [-2]) and ROWS
     return _only(inputs) and _spares_batch(_numbers(node.inputs[1]), _rank(node.inputs[0])) and ROWS
 
 
@@ -235,18 +255,29 @@ def _gather(node: Node, inputs: list[Value]) -> Finding:
 
 @_rule("LookupTableFind", "LookupTableFindV2")
 def _look_up(node: Node, inputs: list[Value]) -> Finding:
-    return _only(inputs, 1) and node.inputs[2].shape == () and ROWS
+    each_alone = _only(inputs, 1) or (inputs[::2] == [FIXED, FIXED] and _is_sparse_values(inputs[1]))
+    return each_alone and node.inputs[2].shape == () and inputs[1]
 
 
 @_rule("OneHot")
 def _one_hot(node: Node, inputs: list[Value]) -> Finding:
+    if inputs == [Kind.PADDED_IDS, FIXED, FIXED, FIXED]:
+        return node.attr("axis").i == -1 and _numbers(node.inputs[3]) == [0] and Kind.PADDED_WITH_ZEROS
     return _only(inputs) and node.attr("axis").i != 0 and ROWS
+
+
+@_rule("SparseToDense")
+def _pad_ids(node: Node, inputs: list[Value]) -> Finding:
+    first = inputs[0]
+    whole = isinstance(first, Sparse) and inputs[:3] == [Sparse(part, first.feature) for part in _DENSIFIED_PARTS]
+    return whole and _numbers(node.inputs[3]) == [-1] and Kind.PADDED_IDS
 
 
 @_rule("ParseExample", "ParseExampleV2")
 def _parse_example(node: Node, inputs: list[Value]) -> Finding:
-    """Only dense features of a fixed size: the others are padded to, or indexed across, the whole batch."""
-    shapes = list(map(shape_of, node.attr("dense_shapes").list.shape))
-    first = 3 * len(node.attr("sparse_types").list.type)
-    fixed = all(shape is not None and -1 not in shape for shape in shapes)
-    return _only(inputs) and fixed and range(first, first + len(shapes))
+    """A dense feature of no fixed size is padded to the longest in the batch."""
+    count = len(node.attr("sparse_types").list.type)
+    ports: list[Value] = [Sparse(part, (node, number)) for part in _PARSED_PARTS for number in range(count)]
+    shapes = map(shape_of, node.attr("dense_shapes").list.shape)
+    ports += [ROWS if shape is not None and -1 not in shape else Kind.MIXED for shape in shapes]
+    return _only(inputs) and ports

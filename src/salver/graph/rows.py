@@ -14,12 +14,12 @@ def keeps_rows_apart(graph: FlatGraph) -> bool:
     shapes = [feed.shape for feed in graph.feeds.values()]
     if not shapes or any(shape is not None and shape[:1] != (-1,) for shape in shapes):
         return False
-    values: dict[Node, Value] = {}
+    values: dict[Node, Value | list[Value]] = {}
 
     def value_of(tensor: Tensor) -> Value:
         value = values.get(tensor.node, Kind.MIXED)  # absent on the back edge of a loop
-        if isinstance(value, range):
-            return Kind.ROWS if tensor.port in value else Kind.MIXED
+        if isinstance(value, list):
+            return value[tensor.port] if tensor.port < len(value) else Kind.MIXED
         return value
 
     for node in graph.nodes:
@@ -29,7 +29,7 @@ def keeps_rows_apart(graph: FlatGraph) -> bool:
     return all(value_of(fetch) is Kind.ROWS for fetch in graph.fetches.values())
 
 
-def _value(node: Node, inputs: list[Value]) -> Value:
+def _value(node: Node, inputs: list[Value]) -> Value | list[Value]:
     if node.op == FEED:
         return Kind.ROWS
     if all(value is Kind.FIXED for value in inputs):

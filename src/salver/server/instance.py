@@ -7,6 +7,7 @@ from contextlib import suppress
 from salver.api.console import console_mounts
 from salver.api.grpc_methods import GrpcMethods
 from salver.api.rest import RestApi
+from salver.server.interpreter import suit_interpreter_to_serving
 from salver.server.listeners.choice import Listener, grpc_listeners, rest_listeners
 from salver.server.ports import remove_unix_socket
 from salver.server.settings import ServerSettings
@@ -31,6 +32,7 @@ class Instance:
         await self.service.apply(config, from_file=True)
 
     def prepare(self) -> None:
+        suit_interpreter_to_serving()
         service, api, network = self.service, self._settings.api, self._settings.network
         self._closed = grpc_listeners(GrpcMethods(service, api), network)
         rest = RestApi(service, api)

@@ -83,11 +83,11 @@ async def _run(server: Server, settings: ServerSettings) -> None:
         with suppress(OSError, UnicodeError):  # whatever stdout is, the server goes on
             print(_announcement(names, settings.network), flush=True)
     if settings.config_file and settings.config_poll_seconds:
-        await _follow(settings.config_file, settings.config_poll_seconds, server)
+        await follow_config_file(settings.config_file, settings.config_poll_seconds, server)
     await asyncio.Event().wait()
 
 
-async def _follow(path: Path, seconds: float, server: Server) -> None:
+async def follow_config_file(path: Path, seconds: float, server: Server) -> None:
     """As upstream does, apply the file even when it is unchanged: it has the last word over the reload call."""
     reported = ""
     while True:

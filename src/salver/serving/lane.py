@@ -21,7 +21,8 @@ from salver.serving.workforce import Workforce
 from salver.wire.dtypes import Array
 
 Outputs: TypeAlias = dict[str, Array]
-_QUICK = 0.001  # seconds that a lone run may hold the event loop
+_QUICK = 0.001  # seconds that a run may hold the event loop
+_QUICK_WHEN_IDLE = 0.002  # for a lone caller, whom a hand-over would only delay
 _WORTH_A_THREAD = 0.0001  # seconds for each request; for less, handing it over costs what another core saves
 _LONGEST_MERGED_RUN = 0.025
 _LOOK_FOR_COMPANY_EVERY = 32
@@ -65,14 +66,15 @@ class Lane:
     ) -> None:
         self._plan, self._workforce, self._metrics, self._labels, self._slots = plan, workforce, metrics, labels, slots
         self._loop = asyncio.get_running_loop()
-        self._quick = _QUICK if plan.facts.bounded else 0.0
+        self._quick = _QUICK_WHEN_IDLE if plan.facts.bounded else 0.0
         self._shapes: dict[Hashable, _Shape] = {}
         self._groups: dict[Hashable, object] = {}
         self._gathered: list[_Job] = []  # quick ones that arrived in this turn of the event loop
         self._runs_before_looking = 0
-        self._lock = threading.Lock()  # for the two below
+        self._lock = threading.Lock()  # for the three below
         self._waiting: deque[_Job] = deque()
         self._running = 0
+        self._sharers = slots  # the threads that the waiting jobs are shared among
 
     async def run(self, inputs: Tensors, deadline: float | None) -> Outputs:
         """`deadline` is on the clock of `time.monotonic`."""
@@ -115,7 +117,7 @@ class Lane:
         if len(jobs) == 1:
             # Waiting out a turn of the loop has a cost, so a lone caller is mostly spared it.
             self._runs_before_looking = _LOOK_FOR_COMPANY_EVERY if not self._running else 0
-        elif self._estimate(jobs) > max(_QUICK, _WORTH_A_THREAD * len(jobs)):
+        if self._running or (len(jobs) > 1 and self._estimate(jobs) > max(_QUICK, _WORTH_A_THREAD * len(jobs))):
             return self._hand_over(jobs)
         waiting = deque(jobs)
         while batch := self._next_batch(waiting, len(jobs)):
@@ -142,7 +144,10 @@ class Lane:
         self._workforce.demand += len(jobs)
         with self._lock:
             self._waiting += jobs
-            idle = min(self._slots - self._running, len(jobs))
+            # Short runs that merge do best in few large batches, with a core left for the event loop.
+            brief = bool(jobs) and jobs[0].shape.group is not None and jobs[0].shape.seconds < self._quick
+            self._sharers = max(1, self._workforce.cpus - 1) if brief else self._slots
+            idle = max(0, min(self._sharers - self._running, len(jobs)))
             self._running += idle
         for _ in range(idle):
             self._workforce.threads.submit(self._work)
@@ -154,7 +159,7 @@ class Lane:
         while True:
             with self._lock:
                 # Take a fair share, and leave the rest to the other threads.
-                batch = self._next_batch(self._waiting, math.ceil(len(self._waiting) / self._slots))
+                batch = self._next_batch(self._waiting, math.ceil(len(self._waiting) / self._sharers))
                 if not batch:
                     self._running -= 1
                     return

@@ -28,6 +28,7 @@ _LAYOUTS = {
     for before, after in (((), ()), (("signature_name",), ()), ((), ("signature_name",)))
 }
 _SMALL_TENSOR = 4096
+_BLOCK_BYTES = 128 << 10
 
 
 class FastPredictBody:
@@ -46,7 +47,7 @@ class FastPredictBody:
             arrays, outline = self._read(self._document[self._form], expected)
             # simdjson flattens ragged lists without a word, so the brackets and commas must be those of the shapes.
             members = [outline if key == self._form else b'""' for key in self._keys]
-            _require(self._body.translate(None, _NOT_STRUCTURE) == _object_outline(members))
+            _require(_structure(self._body) == _object_outline(members))
         except _DOUBTS:
             return PlainPredictBody(self._body).tensors(expected)
         return arrays
@@ -98,6 +99,19 @@ def _numbers(value: Any, dtype: DType) -> Array:
     integers = np.frombuffer(value.as_buffer(of_type="i"), np.int64)
     _require(fits(int(integers.min()), int(integers.max()), dtype))
     return integers.astype(dtype.numpy, copy=False).reshape(shape)
+
+
+def _structure(body: bytes) -> bytes:
+    """The body's brackets, braces, commas, colons and quotes."""
+    if len(body) < _BLOCK_BYTES:
+        return body.translate(None, _NOT_STRUCTURE)
+    text, pieces = np.frombuffer(body, np.uint8), []
+    for start in range(0, len(text), _BLOCK_BYTES):  # twice as fast on a large body, in blocks that fit the cache
+        block = text[start : start + _BLOCK_BYTES]
+        folded = block | 0x20  # a square bracket becomes a brace
+        marks = (folded == ord("{")) | (folded == ord("}")) | (block == ord(",")) | (block == ord(":")) | (block == 34)
+        pieces.append(block.take(marks.nonzero()[0]).tobytes())
+    return b"".join(pieces)
 
 
 def _object_outline(members: list[bytes]) -> bytes:

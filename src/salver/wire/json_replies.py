@@ -1,7 +1,7 @@
 """The bodies of REST replies."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from google.protobuf import json_format
 
 from salver.errors import InvalidArgument, clip
 from salver.wire.dtypes import BY_NUMPY, FLOATS, Array, describe
+from salver.wire.labels import row_templates
 from salver.wire.messages import POOL, Message
 
 _Writer: TypeAlias = Callable[[Array], Any]
@@ -32,12 +33,12 @@ def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
 
 
 def classify_reply(labels: Array, scores: Array) -> bytes:
-    """Labels repeat, so each different row of them becomes a template, and all the scores are written in one call."""
-    rows = list(map(tuple, labels.tolist()))
-    pairs = {label: b"[%b,%%b]" % orjson.dumps(_text(label)).replace(b"%", b"%%") for label in set().union(*rows)}
-    templates = {row: b"[%b]" % b",".join(map(pairs.__getitem__, row)) for row in set(rows)}
     numbers = _dumps(lambda write: write(scores.ravel()))[1:-1].split(b",") if scores.size else []
-    return b'{"results":[%b]}' % (b",".join(map(templates.__getitem__, rows)) % tuple(numbers))
+    return b'{"results":[%b]}' % (b",".join(row_templates(labels, _pairs_template)) % tuple(numbers))
+
+
+def _pairs_template(labels: Sequence[bytes]) -> bytes:
+    return b"[%b]" % b",".join([b"[%b,%%b]" % orjson.dumps(_text(label)).replace(b"%", b"%%") for label in labels])
 
 
 def regress_reply(values: Array) -> bytes:

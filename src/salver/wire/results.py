@@ -1,10 +1,11 @@
 """Serialized replies of the prediction service."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from salver.wire.dtypes import Array
 from salver.wire.fields import field, field_head
+from salver.wire.labels import row_templates
 from salver.wire.messages import ModelSpec
 from salver.wire.tensors import tensor_map
 
@@ -27,17 +28,13 @@ def examples_response(result: bytes, spec: bytes) -> bytes:
 
 
 def classification_result(labels: Array, scores: Array) -> bytes:
-    """Labels repeat, so each different row of them becomes a template for its scores."""
-    rows = list(map(tuple, labels.tolist()))
-    heads = {label: _class_head(label) for label in set().union(*rows)}
-    templates = {row: _row_template([heads[label] for label in row]) for row in set(rows)}
-    return b"".join(map(templates.__getitem__, rows)) % tuple(_four_bytes_each(scores))
+    return b"".join(row_templates(labels, _row_template)) % tuple(_four_bytes_each(scores))
 
 
-def _row_template(heads: list[bytes]) -> bytes:
-    heads = [field_head(1, sum(map(len, heads)) + 4 * len(heads)), *heads]
-    start, *classes = (head.replace(b"%", b"%%") for head in heads)
-    return start + b"".join([head + b"%b" for head in classes])
+def _row_template(labels: Sequence[bytes]) -> bytes:
+    heads = list(map(_class_head, labels))
+    start = field_head(1, sum(map(len, heads)) + 4 * len(heads))
+    return start.replace(b"%", b"%%") + b"".join([head.replace(b"%", b"%%") + b"%b" for head in heads])
 
 
 def regression_result(values: Array) -> bytes:

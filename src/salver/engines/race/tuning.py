@@ -2,7 +2,9 @@
 
 import os
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
+from time import monotonic
 
 from salver.engines import onednn
 from salver.engines.loaded import open_model
@@ -11,7 +13,7 @@ from salver.engines.race.entrants import entrants, reason_not_to_race
 from salver.engines.race.store import claimed, entry_for
 from salver.engines.race.verdict import TENSORFLOW, Verdict
 from salver.engines.settings import EngineSettings
-from salver.errors import SalverError
+from salver.errors import Aborted, SalverError
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +34,10 @@ def tune(folder: Path, settings: EngineSettings) -> Tuning:
     if not raced:
         return Tuning(notes, {}, (fixed or onednn.measured_choice()) == "1")
     try:
+        started = monotonic()
         verdicts, speedups = _race(folder, settings, choice), {}
         if fixed is None:
-            speedups = _time_onednn(folder, settings, verdicts)
+            speedups = _time_onednn(folder, settings, verdicts, give_up=2 * monotonic() - started + 2)
             choice = onednn.measured_choice()
             verdicts = _race(folder, settings, choice) if choice == "1" else verdicts
     except (SalverError, OSError) as error:
@@ -42,11 +45,11 @@ def tune(folder: Path, settings: EngineSettings) -> Tuning:
     return Tuning(notes | verdicts, speedups, choice == "1")
 
 
-def _race(folder: Path, settings: EngineSettings, choice: str) -> dict[str, Verdict]:
+def _race(folder: Path, settings: EngineSettings, choice: str, give_up: float = inf) -> dict[str, Verdict]:
     with claimed(entry_for(folder, settings, choice)) as entry:
         if not os.access(entry.folder, os.W_OK):
             return entry.read() or {}
-        verdicts = run_race(folder, settings, entry, choice, background=False)
+        verdicts = run_race(folder, settings, entry, choice, False, lambda: monotonic() > give_up)
         for name, verdict in verdicts.items():
             if reason := entry.demotion(name):
                 verdict.timings = [timing for timing in verdict.timings if timing.engine == TENSORFLOW]
@@ -54,9 +57,17 @@ def _race(folder: Path, settings: EngineSettings, choice: str) -> dict[str, Verd
         return verdicts
 
 
-def _time_onednn(folder: Path, settings: EngineSettings, without: dict[str, Verdict]) -> dict[str, float]:
+def _time_onednn(
+    folder: Path, settings: EngineSettings, without: dict[str, Verdict], give_up: float
+) -> dict[str, float]:
+    """It has less to do than the race without oneDNN. If it takes longer all the same, it has lost."""
     speedups, as_served = {}, {}
-    for name, verdict in _race(folder, replace(settings, engine="tensorflow"), "1").items():
+    try:
+        verdicts = _race(folder, replace(settings, engine="tensorflow"), "1", give_up)
+    except Aborted:
+        onednn.record_speedups({f"{folder} {name}": 0.0 for name in without})
+        return {}
+    for name, verdict in verdicts.items():
         on, off, winner = (
             verdict.best(TENSORFLOW, True),
             without[name].best(TENSORFLOW, True),

@@ -1,0 +1,19 @@
+"""Settings of the Python interpreter that suit a server. They are for a process of our own, never a user's."""
+
+import ctypes
+import gc
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def suit_interpreter_to_serving() -> None:
+    # A thread that has finished a run needs the GIL before it starts the next, and by default may wait 5 ms for it.
+    sys.setswitchinterval(0.0005)
+    # Requests free their own objects. Collecting after every 700 would only walk over those still in flight.
+    gc.set_threshold(20_000, 20, 20)
+    gc.freeze()
+    # Otherwise the buffers of each large request go back to the kernel, and are faulted in again for the next.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
