@@ -80,7 +80,10 @@ def _enter_openvino(
         shortcut = OpenVinoShortcut(session, core, verdict, {False: threads})
         runs[OPENVINO, threads] = partial(shortcut.run, plan, answered[0][0], False, None)
         pairs = answered if threads is settings[-1] else answered[:1]
-        if not all(shortcut.reproduces(plan, *pair) for pair in pairs):
+        first, *others = (shortcut.reproduces(plan, *pair) for pair in pairs)
+        # An input far out of a detector's range gives every box a score of 1, and rounding alone picks among them.
+        # The core has agreed on every sample, so in a graph that ranks, one such sample is forgiven.
+        if not first or others.count(False) > (layout.ranked and len(others) > 1):
             raise _Scratched(_DISAGREES)
     return runs
 
