@@ -6,7 +6,7 @@ from time import monotonic
 import orjson
 
 from salver.api.access import as_salver_error, authenticate, log_access
-from salver.api.rest_messages import JSON, Headers, Mount, Reply, RestRequest
+from salver.api.rest_messages import JSON, Headers, Reply, RestRequest
 from salver.api.rest_routes import route_for
 from salver.api.settings import ApiSettings
 from salver.errors import Code, InvalidArgument, NotFound, SalverError, Unavailable, clip
@@ -32,20 +32,14 @@ class RestApi:
         self.settings, self._service = settings, service
         allowed = b"Content-Type" if settings.token is None else b"Content-Type, Authorization"
         self._headers = (*JSON, *_CORS, (b"access-control-allow-headers", allowed)) if settings.cors else JSON
-        self.mounts: dict[bytes, Mount] = {}  # by the first part of the path: b"v2", or b"" for the root
         self._metrics_path = settings.metrics_path and settings.metrics_path.encode()
 
     def admit(self, request: RestRequest) -> None:
         """For a transport to call before it reads the body. Raises if the request is refused."""
-        if request.method == "OPTIONS":
+        if self.settings.token is None or request.method == "OPTIONS":
             return
-        if request.path[:4] != b"/v1/" and (mount := self._mount_for(request)):
-            mount.admit(request)
-        elif self.settings.token is not None and (request.method == "POST" or request.path not in _HEALTH_PATHS):
+        if request.method == "POST" or request.path not in _HEALTH_PATHS:
             authenticate(self.settings, request.headers.get(b"authorization", b""))
-
-    def _mount_for(self, request: RestRequest) -> Mount | None:
-        return None if request.path == self._metrics_path else self.mounts.get(request.path[1:].partition(b"/")[0])
 
     def needs_task(self, request: RestRequest) -> bool:
         """False for an inference, which a transport may drive by itself."""
@@ -146,8 +140,6 @@ class RestApi:
             return Reply(200, self._headers, b"")
         if request.path == self._metrics_path:
             return Reply(200, _TEXT, exposition(self._service.metrics.families, await self._service.peers.metrics()))
-        if mount := self._mount_for(request):
-            return await mount.answer(request)
         if request.path not in _HEALTH_PATHS:
             path = clip(request.path.decode(errors="replace"))
             raise NotFound(f"Nothing is served at {path}. The API is under /v1/models.")

@@ -1,8 +1,8 @@
-"""A REST request and its reply, and the interface of whatever answers the paths under one prefix."""
+"""A REST request and its reply."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 Headers = tuple[tuple[bytes, bytes], ...]
 JSON: Headers = ((b"content-type", b"application/json"),)
@@ -22,12 +22,3 @@ class Reply(NamedTuple):
     status: int
     headers: Headers
     body: bytes
-
-
-class Mount(Protocol):
-    """Both methods raise SalverError to refuse."""
-
-    def admit(self, request: RestRequest) -> None:
-        """Check the caller's token, before the body is read."""
-
-    async def answer(self, request: RestRequest) -> Reply: ...

@@ -17,4 +17,3 @@ class ApiSettings:
     token: str | None = field(default=None, repr=False)
     admin_token: str | None = field(default=None, repr=False)
     access_log: bool = False
-    console: bool = False

@@ -14,7 +14,6 @@ COMMANDS = {
     "call": "run one inference, on a server",
     "export": "turn a Keras file or a TF1 graph into a SavedModel",
     "score": "run a model over a dataset, here or on Ray",
-    "diff": "replay requests on two versions and compare them",
     "tune": "race the engines now and cache the verdict",
 }
 # The packages of each extra that a command can miss.

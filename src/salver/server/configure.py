@@ -87,7 +87,6 @@ def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
         token=_token(arguments, "auth_token_file", environment, "SALVER_AUTH_TOKEN"),
         admin_token=_token(arguments, "admin_token_file", environment, "SALVER_ADMIN_TOKEN"),
         access_log=arguments["access_log"],
-        console=arguments["console"],
     )
 
 

@@ -78,7 +78,6 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
     "Monitoring": (
         Flag("monitoring_config_file", "", "A MonitoringConfig. Without one, only `salver serve` serves metrics."),
         Flag("enable_grpc_healthcheck_service", False, "Serve grpc.health.v1.Health.", serve_default=True),
-        Flag("console", False, "Serve the console at / on the REST port.", serve_default=True, ours=True),
         Flag("access_log", False, "Write a line of JSON to stdout for each request.", ours=True),
         Flag("version", False, "Print the versions of Salver and TensorFlow, and exit."),
     ),

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from salver.api.console import console_mounts
 from salver.api.grpc_methods import GrpcMethods
 from salver.api.rest import RestApi
 from salver.server.interpreter import suit_interpreter_to_serving
@@ -35,10 +34,7 @@ class Instance:
         suit_interpreter_to_serving()
         service, api, network = self.service, self._settings.api, self._settings.network
         self._closed = grpc_listeners(GrpcMethods(service, api), network)
-        rest = RestApi(service, api)
-        if api.console:
-            rest.mounts |= console_mounts(service, api)
-        self._closed += rest_listeners(rest, network)
+        self._closed += rest_listeners(RestApi(service, api), network)
 
     async def open(self) -> list[str]:
         """Returns the names of the models."""

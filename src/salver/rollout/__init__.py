@@ -1,1 +1,0 @@
-"""Replaying traffic on a new version, and canaries. It plugs into `serving`."""
