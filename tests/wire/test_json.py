@@ -72,7 +72,17 @@ def test_the_fast_path_gives_the_plain_paths_results_and_errors(body, first, sec
 
 @pytest.mark.parametrize(
     "ragged",
-    ["[[1,2],[3],[4,5,6]]", "[[1,2],3,4]", "[[1],[]]", "[[1],2]", "[1,[2]]", "[[[1,2]],[[3],[4]]]", "[[1],[[2]]]"],
+    [
+        "[[1,[2],3]]",
+        "[[1,[],[2,3]]]",
+        "[[1,2],[3],[4,5,6]]",
+        "[[1,2],3,4]",
+        "[[1],[]]",
+        "[[1],2]",
+        "[1,[2]]",
+        "[[[1,2]],[[3],[4]]]",
+        "[[1],[[2]]]",
+    ],
 )
 def test_lists_that_flatten_to_the_right_count_are_still_ragged(ragged):
     with pytest.raises(InvalidArgument, match=r"unexpected size|unexpected level|incorrect level"):

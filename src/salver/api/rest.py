@@ -1,6 +1,7 @@
 """The REST API: a whole request in, a whole reply out. It does no I/O, so any HTTP server can carry it."""
 
 import asyncio
+from operator import attrgetter
 from time import monotonic
 
 import orjson
@@ -25,11 +26,12 @@ _HEALTH_PATHS = (b"/healthz", b"/readyz")
 # Larger bodies are read, and larger replies written, on a thread, so that small requests do not wait behind them.
 _LARGE_BODY_BYTES = 1 << 20
 _LARGE_REPLY_VALUES = 100_000
+_size = attrgetter("size")
 
 
 class RestApi:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
-        self.settings, self._service = settings, service
+        self.settings, self._service, self._timeout = settings, service, settings.rest_timeout
         allowed = b"Content-Type" if settings.token is None else b"Content-Type, Authorization"
         self._headers = (*JSON, *_CORS, (b"access-control-allow-headers", allowed)) if settings.cors else JSON
         self._metrics_path = settings.metrics_path and settings.metrics_path.encode()
@@ -60,8 +62,12 @@ class RestApi:
                 action, selector = route_for(request.method, request.path)
                 request.model = selector.name
                 if request.method == "POST":
-                    api = action
-                    reply = Reply(200, self._headers, await self._infer(action, selector, request, started))
+                    api, body = action, request.body
+                    if b"content-encoding" in request.headers:
+                        body = await self._decoded(request)
+                    deadline = None if self._timeout is None else started + self._timeout
+                    run = self._predict if action == "predict" else self._run_examples
+                    reply = Reply(200, self._headers, await run(action, selector, body, deadline))
                 else:
                     reply = Reply(200, self._headers, orjson.dumps(await self._describe(action, selector)))
             code = Code.OK
@@ -84,16 +90,12 @@ class RestApi:
             method = f"{request.method} {request.path.decode(errors='replace')}"
             log_access("rest", method, request.model, started, code, request.peer)
 
-    async def _infer(self, action: str, selector: Selector, request: RestRequest, started: float) -> bytes:
-        body, timeout = request.body, self.settings.rest_timeout
-        if b"gzip" in request.headers.get(b"content-encoding", b"").lower():
-            body = await asyncio.to_thread(inflate, body, self.settings.max_inflated_bytes)
-        deadline = None if timeout is None else started + timeout
-        if action == "predict":
-            return await self._predict(selector, body, deadline)
-        return await self._run_examples(action, selector, body, deadline)
+    async def _decoded(self, request: RestRequest) -> bytes:
+        if b"gzip" not in request.headers[b"content-encoding"].lower():
+            return request.body
+        return await asyncio.to_thread(inflate, request.body, self.settings.max_inflated_bytes)
 
-    async def _predict(self, selector: Selector, body: bytes, deadline: float | None) -> bytes:
+    async def _predict(self, action: str, selector: Selector, body: bytes, deadline: float | None) -> bytes:
         large = len(body) > _LARGE_BODY_BYTES
         parsed = await asyncio.to_thread(read_predict_body, body) if large else read_predict_body(body)
         signature, in_rows = parsed.signature_name or DEFAULT_SIGNATURE, parsed.in_rows
@@ -102,7 +104,7 @@ class RestApi:
             inputs = await asyncio.to_thread(parsed.tensors, expected) if large else parsed.tensors(expected)
             del parsed  # it holds several times the size of the body
             outputs = await servable.predict(signature, inputs, (), deadline)
-        if sum([array.size for array in outputs.values()]) > _LARGE_REPLY_VALUES:
+        if sum(map(_size, outputs.values())) > _LARGE_REPLY_VALUES:
             return await asyncio.to_thread(json_replies.predict_reply, outputs, in_rows)
         return json_replies.predict_reply(outputs, in_rows)
 

@@ -20,6 +20,7 @@ class Frame:
         self, feeds: Any, dtypes: Sequence[DType], fetches: Any, output_dtypes: Sequence[DType], targets: Any
     ) -> None:
         self._dtypes, self._output_dtypes, self._status = dtypes, output_dtypes, api().NewStatus()
+        self._tf = api()
         self._inputs, self._outputs = (Pointer * len(feeds))(), (Pointer * len(fetches))()
         # Each of these is a live view of its slot.
         self._input_slots, self._output_slots = list(self._inputs), list(self._outputs)
@@ -36,7 +37,7 @@ class Frame:
             if array.dtype != self._dtypes[position].numpy:
                 raise InvalidArgument(f"Expects arg[{position}] to be {self._dtypes[position].label}")
             # A graph can keep its input, as a variable's value. Then the tensor is shared, and cannot be moved.
-            if view is not None and view.shape == array.shape and (moved := api().TensorMaybeMove(slot)):
+            if view is not None and view.shape == array.shape and (moved := self._tf.TensorMaybeMove(slot)):
                 slot.value, view[...] = moved, array
             else:
                 self._drop(position)
@@ -44,13 +45,13 @@ class Frame:
                 self._views[position] = view if array.nbytes <= _LARGEST_KEPT_BYTES else None
 
     def results(self) -> list[Array]:
-        if api().GetCode(self._status):
+        if self._tf.GetCode(self._status):
             raise status_error(self._status)
         return list(map(from_native, self._output_slots, self._output_dtypes))
 
     def clear(self) -> None:
         for slot in self._output_slots:
-            api().DeleteTensor(slot)
+            self._tf.DeleteTensor(slot)
             slot.value = None
         for position, view in enumerate(self._views):
             if view is None:
@@ -58,7 +59,7 @@ class Frame:
 
     def _drop(self, position: int) -> None:
         slot, self._views[position] = self._input_slots[position], None
-        api().DeleteTensor(slot)
+        self._tf.DeleteTensor(slot)
         slot.value = None
 
 

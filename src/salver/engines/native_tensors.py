@@ -5,6 +5,7 @@ import math
 import struct
 import sys
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def _string_tensor(array: Array) -> Pointer:
 
 def from_native(tensor: Pointer, dtype: DType) -> Array:
     tf = api()
-    shape = [tf.Dim(tensor, axis) for axis in range(tf.NumDims(tensor))]
+    shape = [*map(tf.Dim, repeat(tensor), range(tf.NumDims(tensor)))]
     count = math.prod(shape)
     if len(shape) > MAX_RANK:
         raise Unimplemented(f"An output has a rank over {MAX_RANK}, so it cannot be sent.")

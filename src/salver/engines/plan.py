@@ -66,10 +66,10 @@ class Plan:
 
     def run_reference(self, inputs: Tensors, threads: Threads, timeout: float | None = None) -> dict[str, Array]:
         try:
-            arrays = self._call.run([inputs[alias] for alias in self.inputs], threads, timeout)
+            arrays = self._call.run([*map(inputs.__getitem__, self.inputs)], threads, timeout)
         except SalverError as error:
             raise self._explained(error, inputs) from None
-        return dict(zip(self.outputs, arrays, strict=True))
+        return {self.outputs[0]: arrays[0]} if len(arrays) == 1 else dict(zip(self.outputs, arrays, strict=True))
 
     def _explained(self, error: SalverError, inputs: Tensors) -> SalverError:
         for position, (alias, dtype) in enumerate(zip(self.inputs, self._call.dtypes, strict=True)):

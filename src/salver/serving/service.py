@@ -37,11 +37,13 @@ class Service:
 
     def count(self, name: str, api: str, entrypoint: str, started: float, code: Code) -> None:
         """Record a request that began at `started`, on the clock of `time.monotonic`."""
-        name = self.catalog.full_name(name)
-        label = name if self.catalog.knows(name) else self.metrics.label_for_unknown(name)
+        label = name if name in self.catalog.labels else self._label_for(self.catalog.full_name(name))
         self.metrics.requests.add((label, code._name_))
         if code is Code.OK:
             self.metrics.request_time.observe((label, api, entrypoint), (monotonic() - started) * 1e6)
+
+    def _label_for(self, name: str) -> str:
+        return name if self.catalog.knows(name) else self.metrics.label_for_unknown(name)
 
     async def status(self, selector: Selector) -> Message:
         try:

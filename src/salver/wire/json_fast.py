@@ -21,7 +21,7 @@ if _HAS_SIMDJSON:
     import simdjson
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},:"'))
-_DOUBTS = (ValueError, TypeError, LookupError, RuntimeError, OverflowError)
+_DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError)
 _LAYOUTS = {
     (*before, form, *after): form
     for form in ("instances", "inputs")
@@ -32,44 +32,40 @@ _BLOCK_BYTES = 128 << 10
 
 
 class FastPredictBody:
+    __slots__ = ("_body", "_form", "_keys", "_value", "in_rows", "signature_name")
+
     def __init__(self, body: bytes) -> None:
-        self._body = body
-        self._document = cast(Any, simdjson.Parser().parse(body))
-        _require(type(self._document) is simdjson.Object)
-        self._keys = tuple(self._document.keys())
-        self._form = _LAYOUTS[self._keys]
-        self.in_rows = self._form == "instances"
-        self.signature_name: str = self._document["signature_name"] if len(self._keys) == 2 else ""
-        _require(type(self.signature_name) is str)
+        document = cast(Any, simdjson.Parser().parse(body))
+        keys = self._keys = tuple(document.keys())
+        form = self._form = _LAYOUTS[keys]
+        self._body, self._value, self.in_rows = body, document[form], form == "instances"
+        self.signature_name: str = "" if len(keys) == 1 else document["signature_name"]
+        if type(self.signature_name) is not str:
+            raise TypeError
 
     def tensors(self, expected: Expected) -> dict[str, Array]:
+        """simdjson flattens ragged lists without a word, so the brackets and commas must be those of the shapes."""
+        body, value = self._body, self._value
         try:
-            arrays, outline = self._read(self._document[self._form], expected)
-            # simdjson flattens ragged lists without a word, so the brackets and commas must be those of the shapes.
+            if type(value) is simdjson.Array and type(value[0]) is not simdjson.Object:
+                [(alias, dtype)] = expected.dtypes.items()
+                array = _numbers(value, dtype)
+                # One row of numbers, the commonest request, only has to have no list after those that open it.
+                if array.size == array.shape[-1] and body.count(b"[", 0, body.rfind(b"[")) == array.ndim - 1:
+                    return {alias: array}
+                arrays, outline = {alias: array}, _outline(array.shape)
+            else:
+                arrays, outline = _named_rows(value, expected) if self.in_rows else _named(value, expected)
             members = [outline if key == self._form else b'""' for key in self._keys]
-            _require(_structure(self._body) == _object_outline(members))
+            _require(_structure(body) == _object_outline(members))
         except _DOUBTS:
-            return PlainPredictBody(self._body).tensors(expected)
+            return PlainPredictBody(body).tensors(expected)
         return arrays
-
-    def _read(self, value: Any, expected: Expected) -> tuple[dict[str, Array], bytes]:
-        if not self.in_rows and type(value) is simdjson.Object:
-            return _named(value, expected)
-        _require(type(value) is simdjson.Array)
-        if self.in_rows and type(value[0]) is simdjson.Object:
-            rows, outlines = zip(*(_named(row, expected) for row in value), strict=True)
-            _require(all(row.keys() == rows[0].keys() for row in rows))
-            arrays = {alias: np.stack([row[alias] for row in rows]) for alias in rows[0]}
-            return arrays, b"[%b]" % b",".join(outlines)
-        [(alias, dtype)] = expected.dtypes.items()
-        array = _numbers(value, dtype)
-        return {alias: array}, _outline(array.shape)
 
 
 def read_predict_body(body: bytes) -> FastPredictBody | PlainPredictBody:
     try:
-        _require(_HAS_SIMDJSON)
-        return FastPredictBody(body)
+        return FastPredictBody(body) if _HAS_SIMDJSON else PlainPredictBody(body)
     except _DOUBTS:
         return PlainPredictBody(body)
 
@@ -77,6 +73,13 @@ def read_predict_body(body: bytes) -> FastPredictBody | PlainPredictBody:
 def _require(condition: bool) -> None:
     if not condition:
         raise ValueError
+
+
+def _named_rows(value: Any, expected: Expected) -> tuple[dict[str, Array], bytes]:
+    _require(type(value) is simdjson.Array)
+    rows, outlines = zip(*(_named(row, expected) for row in value), strict=True)
+    _require(all(row.keys() == rows[0].keys() for row in rows))
+    return {alias: np.stack([row[alias] for row in rows]) for alias in rows[0]}, b"[%b]" % b",".join(outlines)
 
 
 def _named(members: Any, expected: Expected) -> tuple[dict[str, Array], bytes]:
@@ -92,9 +95,10 @@ def _numbers(value: Any, dtype: DType) -> Array:
     while type(first) is simdjson.Array:
         shape.append(len(first))
         first = first[0]
-    _require(0 < len(shape) < MAX_RANK)
+    if not 0 < len(shape) < MAX_RANK:
+        raise ValueError
     if dtype.numpy in FLOATS:
-        return narrowed(np.frombuffer(value.as_buffer(of_type="d"), np.float64), dtype).reshape(shape)
+        return narrowed(np.frombuffer(value.as_buffer(of_type="d")), dtype).reshape(shape)
     _require(dtype.numpy.kind in "iu")
     integers = np.frombuffer(value.as_buffer(of_type="i"), np.int64)
     _require(fits(int(integers.min()), int(integers.max()), dtype))

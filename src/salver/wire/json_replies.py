@@ -15,14 +15,21 @@ from salver.wire.messages import POOL, Message
 
 _Writer: TypeAlias = Callable[[Array], Any]
 _NON_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
+_WRITTEN_AS_THEY_ARE = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
 _USE_COLUMNS = "Ask with 'inputs' in place of 'instances'."
 
 
 def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
+    key = "predictions" if in_rows else "outputs"
+    if len(outputs) == 1:  # the commonest reply, one tensor of finite numbers, needs none of the care below
+        [array] = outputs.values()
+        if array.dtype in _WRITTEN_AS_THEY_ARE and array.ndim and array.size and array.flags.c_contiguous:
+            text = orjson.dumps({key: array}, option=orjson.OPT_SERIALIZE_NUMPY)
+            if b"null" not in text:
+                return text
     if in_rows:
         _check_rows(outputs)
     arrays = {alias: _writable(alias, array) for alias, array in outputs.items()}
-    key = "predictions" if in_rows else "outputs"
     if len(arrays) == 1:
         [array] = arrays.values()
         return _dumps(lambda write: {key: write(array)})

@@ -26,6 +26,7 @@ class Http1Connection(Connection):
     def __init__(self, connections: Connections, api: RestApi) -> None:
         super().__init__(connections)
         self._api, self._parser = api, httptools.HttpRequestParser(self)
+        self._limit = api.settings.max_request_bytes
         self._target, self._headers, self._head_bytes = b"", dict[bytes, bytes](), 0
         self._request: RestRequest | None = None  # once its headers are in
         self._chunks, self._body_bytes = list[bytes](), 0
@@ -37,11 +38,12 @@ class Http1Connection(Connection):
     def data_received(self, data: bytes) -> None:
         if self._ending:
             return
-        if self._request is None:
+        if self._request is not None:
+            self.patience = _KEEP_ALIVE_SECONDS
+        else:
             self._head_bytes += len(data)
-        self.patience = (
-            _KEEP_ALIVE_SECONDS if self._request is not None else min(self.patience or 1e9, _HEADERS_SECONDS)
-        )
+            if self.patience is None or self.patience > _HEADERS_SECONDS:
+                self.patience = _HEADERS_SECONDS
         try:
             self._parser.feed_data(data)
             if self._head_bytes > MAX_HEADER_BYTES:
@@ -69,14 +71,15 @@ class Http1Connection(Connection):
             raise InvalidArgument(f"The request's path is over the limit of {MAX_HEADER_BYTES} bytes.")
         self._request = RestRequest(self._parser.get_method().decode(), _path_of(self._target), headers, self.peer)
         self._api.admit(self._request)
-        check_size(int(headers.get(b"content-length", 0)), self._api.settings.max_request_bytes)
+        check_size(int(headers.get(b"content-length", 0)), self._limit)
         if b"expect" in headers and not self._answering and not self._line and not self._parser.should_upgrade():
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
         self._body_bytes += len(chunk)
-        check_size(self._body_bytes, self._api.settings.max_request_bytes)
+        if self._body_bytes > self._limit:
+            check_size(self._body_bytes, self._limit)
 
     def on_message_complete(self) -> None:
         request, parser = self._request, self._parser
@@ -165,6 +168,7 @@ class Http1Connection(Connection):
             self.transport.close()
 
 
+@lru_cache(maxsize=64)
 def _path_of(target: bytes) -> bytes:
     if target[:1] != b"/" and b"://" in target:  # the form that is sent to a proxy
         target = b"/" + target.partition(b"://")[2].partition(b"/")[2]

@@ -24,6 +24,7 @@ _WELCOME = h2.settings_frame(
     }
 ) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW)
 _FAREWELL = b"farewell"
+_head = h2.HEAD.pack  # as `frame` does, for the three frames of every reply
 
 
 class Receiver(Protocol):
@@ -190,12 +191,12 @@ class Http2Connection(Connection):
         number, size = stream.id, len(data)
         if number not in self._streams:
             return
-        start = b""
-        if headers:
-            start, self._block_prefix = frame(h2.HEADERS, END_HEADERS, number, self._block_prefix + headers), b""
-        if trailers and 0 < size <= min(MAX_FRAME_BYTES, self._window, stream.window) and not stream.unsent:
+        if headers and self._block_prefix:
+            headers, self._block_prefix = self._block_prefix + headers, b""
+        start = _head(len(headers) << 8 | h2.HEADERS, END_HEADERS, number) + headers if headers else b""
+        if trailers and 0 < size <= MAX_FRAME_BYTES and self._window >= size <= stream.window and not stream.unsent:
             self._window -= size
-            return self._finish(stream, start + frame(h2.DATA, 0, number, data), trailers)
+            return self._finish(stream, start + _head(size << 8 | h2.DATA, 0, number) + data, trailers)
         self._write(start)
         stream.unsent, stream.trailers = stream.unsent or deque(), trailers
         stream.unsent += [memoryview(data)] if data else []
@@ -217,11 +218,10 @@ class Http2Connection(Connection):
                     self._finish(stream, b"", stream.trailers)
 
     def _finish(self, stream: Stream, start: bytes, trailers: bytes) -> None:
+        if trailers and self._block_prefix:
+            trailers, self._block_prefix = self._block_prefix + trailers, b""
         if trailers:
-            end, self._block_prefix = (
-                frame(h2.HEADERS, END_HEADERS | END_STREAM, stream.id, self._block_prefix + trailers),
-                b"",
-            )
+            end = _head(len(trailers) << 8 | h2.HEADERS, END_HEADERS | END_STREAM, stream.id) + trailers
         else:
             end = frame(h2.DATA, END_STREAM, stream.id)
         if stream.receiving:  # an early answer; the rest of the request is not wanted
