@@ -1,6 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 
 from tests.support.conformance import cases, check_grpc, check_rest
+from tests.support.server import Server
 
 REST, GRPC = cases("rest"), cases("grpc")
 
@@ -13,3 +17,11 @@ def test_rest(server, name):
 @pytest.mark.parametrize("name", GRPC)
 def test_grpc(server, name):
     check_grpc(server.channel, GRPC[name])
+
+
+def test_with_every_speed_up_on_and_many_callers_at_once(all_models):
+    with Server(all_models, "--engine=openvino") as fast, ThreadPoolExecutor(16) as callers:
+        checks = [partial(check_rest, fast.http, case) for case in REST.values()]
+        checks += [partial(check_grpc, fast.channel, case) for case in GRPC.values()]
+        list(callers.map(lambda check: check(), [check for check in checks for _ in range(6)]))
+        assert any("salver_run_microseconds_count" in series and "openvino" in series for series in fast.metrics())

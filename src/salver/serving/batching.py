@@ -14,12 +14,12 @@ from salver.engines.plan import Plan, Tensors
 from salver.errors import DeadlineExceeded, InvalidArgument, Unavailable
 from salver.serving.batch_runner import BatchRunner, Group, Job, fail
 from salver.serving.batching_rules import BatchingRules
+from salver.serving.company import Company
 from salver.serving.lane import Outputs
 from salver.serving.merging import cut, join, rows_in
 from salver.serving.metrics import Metrics
 from salver.serving.servable import Queue
 
-_LOOK_FOR_COMPANY_EVERY = 32
 _MAX_SHAPES = 1024
 _THREAD_POOL = ("",)  # upstream's label is always empty
 
@@ -77,7 +77,7 @@ class _BatchQueue:
         self._queued_rows = 0
         self._busy = 0  # slots
         self._workers: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
-        self._runs_before_looking = 0
+        self._company = Company()
 
     async def run(self, inputs: Tensors, deadline: float | None) -> Outputs:
         key = tuple([(alias, array.dtype, array.shape) for alias, array in inputs.items()])
@@ -88,10 +88,10 @@ class _BatchQueue:
             self._metrics.batch_inputs.observe((), rows)
         if rows > self._rules.max_run_rows:
             return await self._run_in_parts(inputs, rows, group, deadline)
-        if self._busy or not self._runs_before_looking or self._batching.threads.locked():
+        if self._busy or not self._company.skips or self._batching.threads.locked():
             return await self._run_in_batch(inputs, rows, group, deadline)
         # Lately there has been one caller, and it has no reason to wait: spare it the queue's turns of the loop.
-        self._runs_before_looking -= 1
+        self._company.skips -= 1
         self._metrics.batch_wait.observe(_THREAD_POOL, 0)
         self._runner.count(rows, 0)
         await self._batching.threads.acquire()  # one is free, so this does not wait
@@ -199,5 +199,5 @@ class _BatchQueue:
         for job in batch.jobs:
             self._metrics.batch_wait.observe(_THREAD_POOL, (now - job.arrived) * 1e6)
         lonely = len(batch.jobs) == self._busy == 1 and not self._rules.timeout and not self._rules.allowed_sizes
-        self._runs_before_looking = _LOOK_FOR_COMPANY_EVERY if lonely else 0
+        self._company.looked(lonely)
         return batch

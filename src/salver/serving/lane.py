@@ -15,6 +15,7 @@ from typing import TypeAlias
 
 from salver.engines.plan import Plan, Tensors
 from salver.errors import DeadlineExceeded, Unavailable
+from salver.serving.company import Company
 from salver.serving.merging import cut, join, may_merge, rows_in
 from salver.serving.metrics import Metrics
 from salver.serving.workforce import Workforce
@@ -25,7 +26,6 @@ _QUICK = 0.001  # seconds that a run may hold the event loop
 _QUICK_WHEN_IDLE = 0.002  # for a lone caller, whom a hand-over would only delay
 _WORTH_A_THREAD = 0.0001  # seconds for each request; for less, handing it over costs what another core saves
 _LONGEST_MERGED_RUN = 0.025
-_LOOK_FOR_COMPANY_EVERY = 32
 _MAX_SHAPES = 1024
 
 
@@ -70,7 +70,7 @@ class Lane:
         self._shapes: dict[Hashable, _Shape] = {}
         self._groups: dict[Hashable, object] = {}
         self._gathered: list[_Job] = []  # quick ones that arrived in this turn of the event loop
-        self._runs_before_looking = 0
+        self._company = Company()
         self._lock = threading.Lock()  # for the three below
         self._waiting: deque[_Job] = deque()
         self._running = 0
@@ -82,8 +82,8 @@ class Lane:
         if deadline is not None and deadline <= now:
             raise _too_late()
         quick = shape.seconds < self._quick
-        if quick and self._runs_before_looking > 0:
-            self._runs_before_looking -= 1
+        if quick and self._company.skips:
+            self._company.skips -= 1
             outputs = self._plan.run(inputs, self._workforce.demand > 0)
             seconds = monotonic() - now
             shape.took(seconds)
@@ -114,10 +114,9 @@ class Lane:
 
     def _run_gathered(self) -> None:
         jobs, self._gathered = self._gathered, []
-        if len(jobs) == 1:
-            # Waiting out a turn of the loop has a cost, so a lone caller is mostly spared it.
-            self._runs_before_looking = _LOOK_FOR_COMPANY_EVERY if not self._running else 0
-        if self._running or (len(jobs) > 1 and self._estimate(jobs) > max(_QUICK, _WORTH_A_THREAD * len(jobs))):
+        self._company.looked(alone=len(jobs) == 1 and not self._running)
+        estimate = self._estimate(jobs)
+        if estimate > _WORTH_A_THREAD * len(jobs) and (self._running or (len(jobs) > 1 and estimate > _QUICK)):
             return self._hand_over(jobs)
         waiting = deque(jobs)
         while batch := self._next_batch(waiting, len(jobs)):
@@ -126,7 +125,7 @@ class Lane:
 
     def _estimate(self, jobs: list[_Job]) -> float:
         apart, group = sum([job.shape.seconds for job in jobs]), jobs[0].shape.group
-        if group is None or any(job.shape.group is not group for job in jobs):
+        if group is None or len(jobs) == 1 or any(job.shape.group is not group for job in jobs):
             return apart
         merged = self._shapes.get((group, sum([job.shape.rows for job in jobs])))
         # A size that has not been seen is given the benefit of the doubt, as only a run on the loop is timed truly.

@@ -47,7 +47,7 @@ class FastPredictBody:
         """simdjson flattens ragged lists without a word, so the brackets and commas must be those of the shapes."""
         body, value = self._body, self._value
         try:
-            if type(value) is simdjson.Array and type(value[0]) is not simdjson.Object:
+            if type(value) is simdjson.Array and not isinstance(value[0], simdjson.Object):
                 [(alias, dtype)] = expected.dtypes.items()
                 array = _numbers(value, dtype)
                 # One row of numbers, the commonest request, only has to have no list after those that open it.
