@@ -71,15 +71,19 @@ def from_native(tensor: Pointer, dtype: DType) -> Array:
     if count == 0:
         return np.empty(shape, dtype.numpy)
     if dtype is STRING:
-        return string_array(_strings_at(tf.TensorData(tensor), count), shape)
+        return _strings_in(bytes(_memory(tf.TensorData(tensor), count * _STRING_CELL.itemsize)), shape)
     return np.ndarray(shape, dtype.numpy, _memory(tf.TensorData(tensor), count * dtype.numpy.itemsize)).copy()
 
 
-def _strings_at(address: int, count: int) -> list[bytes]:
-    """Labels repeat, so each different TF_TString is read once. Equal bytes in one are an equal string."""
-    cells = np.ndarray(count, _STRING_CELL, _memory(address, count * _STRING_CELL.itemsize)).tolist()
+def _strings_in(raw: bytes, shape: list[int]) -> Array:
+    """Labels repeat, often row for row, and each is read once. Equal bytes in a TF_TString are an equal string."""
+    rows = shape[0] if shape else 1
+    first_row = raw[: len(raw) // rows]
+    if rows > 1 and raw == first_row * rows:
+        return _strings_in(first_row, [1, *shape[1:]]).repeat(rows, 0)
+    cells = np.frombuffer(raw, _STRING_CELL).tolist()
     strings = {cell: _string_in(cell) for cell in set(cells)}
-    return list(map(strings.__getitem__, cells))
+    return string_array(list(map(strings.__getitem__, cells)), shape)
 
 
 def _string_in(cell: bytes) -> bytes:

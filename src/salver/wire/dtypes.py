@@ -77,7 +77,7 @@ FLOATS = frozenset(BY_NAME[name].numpy for name in ("float16", "bfloat16", "floa
 
 
 def string_array(elements: Sequence[bytes], shape: Sequence[int] = (-1,)) -> Array:
-    return np.array(elements, dtype=object).reshape(shape)
+    return np.fromiter(elements, object, len(elements)).reshape(shape)
 
 
 def shape_text(shape: Sequence[int] | None) -> str:
