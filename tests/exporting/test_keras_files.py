@@ -205,5 +205,5 @@ def test_paths_with_spaces_brackets_and_other_scripts(tmp_path, caplog):
     source = shutil.copy(H5 / "multi_io.h5", tmp_path / "模型 (final) [2].h5")
     folder = salver.export(source, tmp_path / "мои модели [1]" / "نموذج")
     inputs, outputs = recorded("multi_io")[0]
-    assert "Serve the model from a path without one" in caplog.text
+    assert "TF Serving reads the [ in this path as a pattern" in caplog.text
     assert_answers(run(folder.rename(tmp_path / "plain"), inputs), outputs)
