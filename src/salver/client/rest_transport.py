@@ -1,6 +1,5 @@
 """Bytes to a REST server and back, and HTTP's failures as Salver's."""
 
-import asyncio
 import ssl
 import time
 from collections.abc import Iterator
@@ -46,6 +45,8 @@ class AsyncRestTransport:
         self._client = httpx.AsyncClient(**_settings(endpoint))
 
     async def send(self, request: Send) -> bytes:
+        import asyncio  # here, to spare the blocking client's start-up
+
         with _translating(self._endpoint):
             async with asyncio.timeout(request.timeout):
                 response = await self._client.request(**_arguments(request))
