@@ -10,9 +10,8 @@ Receive: TypeAlias = Callable[[], Awaitable[Scope]]
 Send: TypeAlias = Callable[[Scope], Awaitable[None]]
 
 
-async def read_body(receive: Receive, limit: int, framing: int = 0) -> bytes:
-    """`framing` bytes do not count towards the limit."""
-    chunks, size = [], -framing
+async def read_body(receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":

@@ -29,11 +29,7 @@ class TensorSpec:
         return cls(info.name, dtype.name if dtype else "unsupported", shape_of(info.tensor_shape))
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        if self.shape is None:
-            return True
-        return len(shape) == len(self.shape) and all(
-            stated in (-1, size) for stated, size in zip(self.shape, shape, strict=True)
-        )
+        return shape_fits(shape, self.shape)
 
     def __str__(self) -> str:
         return self.dtype + shape_text(self.shape)
@@ -51,6 +47,12 @@ class Signature:
     @classmethod
     def from_proto(cls, proto: Message) -> Self:
         return cls(_specs(proto.inputs), _specs(proto.outputs), proto.method_name, dict(proto.defaults))
+
+
+def shape_fits(shape: tuple[int, ...], stated: tuple[int, ...] | None) -> bool:
+    if stated is None:
+        return True
+    return len(shape) == len(stated) and all(size in (-1, given) for size, given in zip(stated, shape, strict=True))
 
 
 def shape_of(proto: Message) -> tuple[int, ...] | None:

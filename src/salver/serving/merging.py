@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from salver.engines.plan import Plan, Tensors
+from salver.savedmodel.signatures import shape_fits
 from salver.wire.dtypes import Array
 
 
@@ -18,13 +19,7 @@ def may_merge(plan: Plan, inputs: Tensors) -> bool:
     """Whether the proof that the graph keeps rows apart covers this request."""
     if plan.row_shapes is None or not rows_in(inputs):
         return False
-    return all(_fits(array.shape, plan.row_shapes[alias]) for alias, array in inputs.items())
-
-
-def _fits(shape: tuple[int, ...], stated: tuple[int, ...] | None) -> bool:
-    if stated is None:
-        return True
-    return len(shape) == len(stated) and all(size in (-1, given) for size, given in zip(stated, shape, strict=True))
+    return all(shape_fits(array.shape, plan.row_shapes[alias]) for alias, array in inputs.items())
 
 
 def join(requests: Sequence[Tensors]) -> dict[str, Array]:
