@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from salver.wire.messages import POOL
 from tools.compile_protos import PROTOS, compile_protos
 
-FILES = sorted(path.name for path in PROTOS.glob("*.proto") if path.name != "views.proto")
+FILES = sorted(path.name for path in PROTOS.glob("*.proto") if path.name not in ("admin.proto", "views.proto"))
 # No package on PyPI ships these. The config file tests read real files with them.
 UNPUBLISHED = {
     "BatchingParameters", "MonitoringConfig", "PrometheusConfig", "SSLConfig", "SessionBundleConfig",

@@ -3,6 +3,7 @@
 import hmac
 import logging
 from datetime import UTC, datetime
+from enum import Enum, auto
 from time import monotonic
 
 import orjson
@@ -14,12 +15,20 @@ access_logger = logging.getLogger("salver.access")
 _logger = logging.getLogger("salver")
 
 
-def authenticate(settings: ApiSettings, authorization: bytes, admin: bool = False) -> None:
+class Access(Enum):
+    """Who may make a call, on a server that has tokens."""
+
+    ANYONE = auto()
+    CALLERS = auto()
+    ADMINS = auto()
+
+
+def authenticate(settings: ApiSettings, authorization: bytes, access: Access) -> None:
     """The admin token opens everything. Where one is set, nothing else opens an admin call."""
-    if _bears(authorization, settings.admin_token):
+    if access is Access.ANYONE or _bears(authorization, settings.admin_token):
         return
     ordinary = _bears(authorization, settings.token)
-    if admin and settings.admin_token is not None:
+    if access is Access.ADMINS and settings.admin_token is not None:
         kind = PermissionDenied if ordinary else Unauthenticated
         raise kind("This call needs the admin token. Send it as `authorization: Bearer TOKEN`.")
     if settings.token is not None and not ordinary:

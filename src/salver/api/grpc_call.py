@@ -1,11 +1,13 @@
 """One gRPC call, whichever transport it came by and whichever method it is for."""
 
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
 
+from salver.api.access import Access
 from salver.errors import InvalidArgument, SalverError
 from salver.wire.messages import Message
 
@@ -15,10 +17,28 @@ _MAX_MESSAGE_BYTES = 1024
 @dataclass(slots=True)
 class GrpcCall:
     path: str
+    headers: Mapping[bytes, bytes]  # by their names in lower case
     deadline: float | None = None  # on the clock of `time.monotonic`
-    authorization: bytes = b""
     peer: str = ""
-    model: str = ""  # set by the handler, for the metrics and the log
+    # The handler sets these as it learns them, for the metrics and the log.
+    model: str = ""
+    version: int | None = None
+
+
+Handler: TypeAlias = Callable[[bytes, GrpcCall], Awaitable[bytes]]
+StreamHandler: TypeAlias = Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]]
+
+
+class Method(NamedTuple):
+    handler: Handler
+    access: Access = Access.CALLERS
+    inference: bool = False  # a transport may drive it with no task, so it must not use `asyncio.timeout`
+    counted_as: str = ""  # its API in the request metrics, if it is counted there
+
+
+def headers_of(metadata: Any) -> dict[bytes, bytes]:
+    """From grpcio's pairs."""
+    return {key.encode(): value.encode(errors="replace") for key, value in metadata if isinstance(value, str)}
 
 
 def deadline_after(seconds: float | None) -> float | None:

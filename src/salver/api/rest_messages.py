@@ -1,11 +1,15 @@
-"""A REST request and its reply."""
+"""A REST request, its reply, and what turns one into the other."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+from salver.api.access import Access
+from salver.api.settings import ApiSettings
 
 Headers = tuple[tuple[bytes, bytes], ...]
 JSON: Headers = ((b"content-type", b"application/json"),)
+_CORS: Headers = ((b"access-control-allow-origin", b"*"), (b"access-control-allow-methods", b"POST, GET"))
 
 
 @dataclass(slots=True)
@@ -15,10 +19,28 @@ class RestRequest:
     headers: Mapping[bytes, bytes]  # by their names in lower case
     peer: str = ""
     body: bytes = b""
-    model: str = ""  # set once the path is understood, for the metrics and the log
+    # The section sets these as it learns them, for the metrics and the log. With no model, it is not counted.
+    model: str = ""
+    version: int | None = None
+    api: str = ""
 
 
 class Reply(NamedTuple):
     status: int
     headers: Headers
     body: bytes
+
+
+class Section(Protocol):
+    """The routes under one first segment of the path."""
+
+    def access_to(self, request: RestRequest) -> Access:
+        """Asked before the body has been read."""
+
+    async def answer(self, request: RestRequest) -> Reply:
+        """May raise a SalverError."""
+
+
+def cors_headers(settings: ApiSettings) -> Headers:
+    allowed = b"Content-Type" if settings.token is None else b"Content-Type, Authorization"
+    return (*_CORS, (b"access-control-allow-headers", allowed)) if settings.cors else ()

@@ -17,3 +17,5 @@ class ApiSettings:
     token: str | None = field(default=None, repr=False)
     admin_token: str | None = field(default=None, repr=False)
     access_log: bool = False
+    console: bool = False
+    trace_endpoint: str = ""

@@ -21,6 +21,7 @@ _EXTRAS = {
     "server": {"ai_edge_litert", "hpack", "httptools", "platformdirs", "psutil", "uvloop"},
     "export": {"h5py", "keras", "tf_keras"},
     "cloud": {"obstore"},
+    "tracing": {"opentelemetry"},
     "parquet": {"pyarrow"},
     "ray": {"ray"},
 }

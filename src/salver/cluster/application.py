@@ -6,10 +6,12 @@ from typing import Any
 import grpc
 from ray import serve
 
-from salver.api.grpc_methods import GrpcMethods
+from salver.api.protocols import Protocols
 from salver.api.settings import ApiSettings
 from salver.cluster.options import read_options
 from salver.cluster.replica import Replica
+from salver.rollout.rollouts import Rollouts
+from salver.rollout.settings import RolloutSettings
 from salver.serving.service import Service
 from salver.serving.settings import ServingSettings
 
@@ -29,6 +31,7 @@ def add_grpc_methods(_servicer: object, server: grpc.aio.Server) -> None:
     No handler has a deserializer, so requests stay bytes: the proxy parses nothing, and bytes pickle.
     """
     forwarded: Any = grpc.unary_unary_rpc_method_handler(lambda request, context: b"")
-    for path in GrpcMethods(Service(ServingSettings()), ApiSettings()).handlers:
-        _, service, method = path.split("/")
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {method: forwarded})])
+    service = Service(ServingSettings())
+    for path in Protocols(service, Rollouts(service, RolloutSettings()), ApiSettings()).grpc.unary:
+        _, service_name, method = path.split("/")
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service_name, {method: forwarded})])

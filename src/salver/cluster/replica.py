@@ -12,11 +12,12 @@ import ray
 from starlette.requests import Request
 from starlette.responses import Response
 
-from salver.api.asgi import Receive, Scope, Send, check_size
-from salver.api.grpc_call import GrpcCall, status_text
+from salver.api.grpc_call import GrpcCall, headers_of, status_text
 from salver.api.grpc_methods import GrpcMethods
-from salver.api.rest import RestApi
-from salver.api.rest_asgi import RestApp
+from salver.api.protocols import Protocols
+from salver.api.rest_asgi import Receive, RestApp, Scope, Send
+from salver.api.sizes import check_size
+from salver.api.tf_serving.grpc import RELOAD
 from salver.errors import SalverError, Unimplemented
 from salver.server.arguments import Arguments
 from salver.server.configure import configure
@@ -24,7 +25,6 @@ from salver.server.instance import Instance
 from salver.server.logs import start_logging
 from salver.server.process import follow_config_file
 
-_RELOAD = "/tensorflow.serving.ModelService/HandleReloadConfigRequest"
 _THREAD_SETTERS = {"tensorflow_session_parallelism", "tensorflow_session_config_file", "platform_config_file"}
 
 
@@ -42,12 +42,13 @@ class Replica:
             self._following = asyncio.create_task(
                 follow_config_file(settings.config_file, settings.config_poll_seconds, instance)
             )
-        api = replace(settings.api, metrics_path=None)
-        self._rest = RestApp(RestApi(instance.service, api))
-        methods = GrpcMethods(instance.service, api)
-        methods.handlers[_RELOAD] = _refuse_reload
-        for method in methods.handlers:  # Ray looks a gRPC method up as an attribute, by its bare name
-            setattr(self, method.rpartition("/")[2], _grpc_method(methods, method))
+        protocols = Protocols(
+            instance.service, instance.rollouts, replace(settings.api, metrics_path=None, console=False)
+        )
+        self._rest, methods = RestApp(protocols.rest), protocols.grpc
+        methods.unary[RELOAD] = methods.unary[RELOAD]._replace(handler=_refuse_reload)
+        for path in methods.unary:  # Ray looks a gRPC method up as an attribute, by its bare name
+            setattr(self, path.rpartition("/")[2], _grpc_method(methods, path))
 
     async def __call__(self, request: Request) -> Response:
         return _Delegated(self._rest)
@@ -82,8 +83,7 @@ class _Serialized:
 
 def _grpc_method(methods: GrpcMethods, path: str) -> Callable[[bytes, Any], Awaitable[_Serialized]]:
     async def answer(request: bytes, grpc_context: Any) -> _Serialized:  # Ray passes the context by this name
-        authorization = dict(grpc_context.invocation_metadata()).get("authorization", "")
-        call = GrpcCall(path, authorization=authorization.encode(), peer=grpc_context.peer())
+        call = GrpcCall(path, headers_of(grpc_context.invocation_metadata()), peer=grpc_context.peer())
         try:
             check_size(len(request), methods.admit(call))
             return _Serialized(await methods.answer(request, call))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from salver.api.settings import DEFAULT_METRICS_PATH, ApiSettings
 from salver.errors import InvalidArgument, Unimplemented, clip
+from salver.rollout.settings import Limits, RolloutSettings
 from salver.savedmodel.reader import unreadable
 from salver.server.arguments import Arguments
 from salver.server.flags import GROUPS, NO_EFFECT, Program
@@ -29,6 +30,7 @@ def configure(arguments: Arguments, path: str | None, environment: Mapping[str, 
         _network(arguments),
         serving_settings(arguments),
         _api(arguments, environment),
+        _rollout(arguments),
         first_config(arguments, path, environment).SerializeToString(),
         Path(arguments["model_config_file"]) if arguments["model_config_file"] else None,
         max(0, arguments["model_config_file_poll_wait_seconds"]),
@@ -87,7 +89,14 @@ def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
         token=_token(arguments, "auth_token_file", environment, "SALVER_AUTH_TOKEN"),
         admin_token=_token(arguments, "admin_token_file", environment, "SALVER_ADMIN_TOKEN"),
         access_log=arguments["access_log"],
+        console=arguments["console"],
+        trace_endpoint=arguments["trace_endpoint"],
     )
+
+
+def _rollout(arguments: Arguments) -> RolloutSettings:
+    limits = Limits(arguments["guard_max_output_change"] or None, arguments["guard_max_slowdown"] or None)
+    return RolloutSettings(guard=arguments["guard_rollouts"], limits=limits)
 
 
 def _metrics_path(arguments: Arguments) -> str | None:

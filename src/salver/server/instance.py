@@ -4,8 +4,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from salver.api.grpc_methods import GrpcMethods
-from salver.api.rest import RestApi
+from salver.api.protocols import Protocols
+from salver.rollout.rollouts import Rollouts
 from salver.server.interpreter import suit_interpreter_to_serving
 from salver.server.listeners.choice import Listener, grpc_listeners, rest_listeners
 from salver.server.ports import remove_unix_socket
@@ -20,6 +20,7 @@ _UNLOAD_SECONDS = 2
 class Instance:
     def __init__(self, settings: ServerSettings) -> None:
         self.service, self._settings = Service(settings.serving), settings
+        self.rollouts = Rollouts(self.service, settings.rollout)
         self._closed: list[Listener] = []
         self._open: list[Listener] = []
 
@@ -32,9 +33,8 @@ class Instance:
 
     def prepare(self) -> None:
         suit_interpreter_to_serving()
-        service, api, network = self.service, self._settings.api, self._settings.network
-        self._closed = grpc_listeners(GrpcMethods(service, api), network)
-        self._closed += rest_listeners(RestApi(service, api), network)
+        network, protocols = self._settings.network, Protocols(self.service, self.rollouts, self._settings.api)
+        self._closed = grpc_listeners(protocols.grpc, network) + rest_listeners(protocols.rest, network)
 
     async def open(self) -> list[str]:
         """Returns the names of the models."""

@@ -32,6 +32,8 @@ def serving_settings(arguments: Arguments) -> ServingSettings:
         check_method_names=arguments["enable_signature_method_name_check"],
         merge_requests=arguments["merge_requests"],
         max_waiting_requests=arguments["max_waiting_requests"],
+        max_waiting_bytes=arguments["max_waiting_bytes"],
+        max_waiting_seconds=arguments["max_waiting_seconds"],
         poll_seconds=max(0, arguments["file_system_poll_wait_seconds"]),
         load_retries=max(0, arguments["max_num_load_retries"]),
         load_retry_seconds=max(0, arguments["load_retry_interval_micros"]) / 1e6,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from salver.api.settings import ApiSettings
+from salver.rollout.settings import RolloutSettings
 from salver.server.flags import Program
 from salver.server.tls import Tls
 from salver.serving.settings import ServingSettings
@@ -28,6 +29,7 @@ class ServerSettings:
     network: NetworkSettings
     serving: ServingSettings
     api: ApiSettings
+    rollout: RolloutSettings
     models: bytes = field(repr=False)  # a serialized ModelServerConfig
     config_file: Path | None = None
     config_poll_seconds: float = 0

@@ -74,6 +74,10 @@ class Catalog:
         """A request with no name goes to the only model, if there is just one."""
         return name or (next(iter(self.labels)) if len(self.labels) == 1 else "")
 
+    def choose(self, selector: Selector) -> Servable:
+        """The version that answers an inference."""
+        return self.find(selector)
+
     def find(self, selector: Selector) -> Servable:
         name, version, label = selector
         if version is None and label is None and name in self._latest:

@@ -32,6 +32,9 @@ class Metrics:
         self.graph_runs = Counter(f"{_TENSORFLOW}core:graph_runs")
         self.graph_time = Counter(f"{_TENSORFLOW}core:graph_run_time_usecs")
 
+        self.version_requests = Counter("salver_requests", "model_name", "version", "status")
+        self.version_time = Histogram("salver_request_microseconds", "model_name", "version", buckets=_TIMES)
+
         version = ("model_name", "version", "signature")
         self.queue_time = Histogram("salver_queue_microseconds", *version, buckets=_TIMES)
         self.run_time = Histogram("salver_run_microseconds", *version, "engine", buckets=_TIMES)

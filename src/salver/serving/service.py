@@ -35,12 +35,17 @@ class Service:
         """As `Manager.apply`, for a serialized config, in every worker."""
         await apply_config(self.peers, config, from_file)
 
-    def count(self, name: str, api: str, entrypoint: str, started: float, code: Code) -> None:
-        """Record a request that began at `started`, on the clock of `time.monotonic`."""
+    def count(self, name: str, version: int | None, api: str, entrypoint: str, started: float, code: Code) -> None:
+        """Record a request that began at `started`, on the clock of `time.monotonic`, and the version that it got."""
+        metrics, microseconds = self.metrics, (monotonic() - started) * 1e6
         label = name if name in self.catalog.labels else self._label_for(self.catalog.full_name(name))
-        self.metrics.requests.add((label, code._name_))
+        metrics.requests.add((label, code._name_))
         if code is Code.OK:
-            self.metrics.request_time.observe((label, api, entrypoint), (monotonic() - started) * 1e6)
+            metrics.request_time.observe((label, api, entrypoint), microseconds)
+        if version is not None:
+            metrics.version_requests.add((label, str(version), code._name_))
+            if code is Code.OK:
+                metrics.version_time.observe((label, str(version)), microseconds)
 
     def _label_for(self, name: str) -> str:
         return name if self.catalog.knows(name) else self.metrics.label_for_unknown(name)

@@ -11,6 +11,8 @@ class ServingSettings:
     check_method_names: bool = False
     merge_requests: bool = True
     max_waiting_requests: int = 1024
+    max_waiting_bytes: int = 1 << 30
+    max_waiting_seconds: float = 10.0  # 0 for no limit
 
     poll_seconds: float = 1.0  # between scans for versions; 0 to scan only when a config is applied
     load_retries: int = 5

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 
 import grpc
 
-from salver.api.grpc_call import GrpcCall, deadline_after, status_text
+from salver.api.grpc_call import GrpcCall, deadline_after, headers_of, status_text
 from salver.api.grpc_methods import GrpcMethods
 from salver.errors import SalverError, Unavailable
 from salver.server.listeners.connections import GRACE_SECONDS
@@ -55,8 +55,7 @@ class _Router(grpc.GenericRpcHandler):
         self._methods = methods
 
     def service(self, details: Any) -> Any:
-        authorization = dict(details.invocation_metadata).get("authorization", "")
-        call = GrpcCall(details.method, authorization=authorization.encode(errors="replace"))
+        call = GrpcCall(details.method, headers_of(details.invocation_metadata))
         try:
             self._methods.admit(call)
         except SalverError as error:  # as a stream, so that the request is never read

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 
-from salver.api.asgi import check_size
 from salver.api.grpc_call import GrpcCall, deadline_after, status_text
 from salver.api.grpc_methods import GrpcMethods
+from salver.api.sizes import check_size
 from salver.errors import InvalidArgument, SalverError
 from salver.server.listeners.connections import Connections
 from salver.server.listeners.errand import Errand
@@ -42,7 +42,7 @@ class GrpcOverHttp2:
             headers.get(b"grpc-timeout"),
         )
         deadline = deadline_after(timeout_seconds(timeout)) if timeout else None
-        call = GrpcCall(path, deadline, headers.get(b"authorization", b""), connection.peer)
+        call = GrpcCall(path, headers, deadline, connection.peer)
         try:
             limit = methods.admit(call)
         except SalverError as error:

@@ -7,9 +7,9 @@ from http import HTTPStatus
 
 import httptools
 
-from salver.api.asgi import check_size
 from salver.api.rest import RestApi
 from salver.api.rest_messages import Headers, RestRequest
+from salver.api.sizes import check_size
 from salver.errors import InvalidArgument, SalverError
 from salver.server.listeners.connections import Connection, Connections
 from salver.server.listeners.errand import Errand

@@ -1,0 +1,31 @@
+"""Health checks and metrics over REST, and the answer to a path that nothing serves."""
+
+from salver.api.access import Access
+from salver.api.rest_messages import JSON, Headers, Reply, RestRequest
+from salver.api.settings import ApiSettings
+from salver.errors import NotFound, Unavailable, clip
+from salver.serving.prometheus import exposition
+from salver.serving.service import Service
+
+_TEXT: Headers = ((b"content-type", b"text/plain"),)
+_HEALTH_PATHS = (b"/healthz", b"/readyz")
+
+
+class Monitoring:
+    def __init__(self, service: Service, settings: ApiSettings) -> None:
+        self._service = service
+        self.metrics_path = settings.metrics_path and settings.metrics_path.encode()
+
+    def access_to(self, request: RestRequest) -> Access:
+        probe = request.method in ("GET", "HEAD") and request.path in _HEALTH_PATHS
+        return Access.ANYONE if probe and request.path != self.metrics_path else Access.CALLERS
+
+    async def answer(self, request: RestRequest) -> Reply:
+        if request.path == self.metrics_path:
+            return Reply(200, _TEXT, exposition(self._service.metrics.families, await self._service.peers.metrics()))
+        if request.path not in _HEALTH_PATHS:
+            path = clip(request.path.decode(errors="replace"))
+            raise NotFound(f"Nothing is served at {path}. The API is under /v1/models.")
+        if request.path == b"/readyz" and self._service.stopping.is_set():
+            raise Unavailable("The server is shutting down.")
+        return Reply(200, JSON, b'{"status":"ok"}')

@@ -1,0 +1,114 @@
+"""TF Serving's PredictionService and ModelService."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from salver.api.access import Access
+from salver.api.grpc_call import GrpcCall, Method, parse, serialized
+from salver.api.settings import ApiSettings
+from salver.errors import InvalidArgument, clip
+from salver.serving import calls
+from salver.serving.catalog import Selector
+from salver.serving.servable import Servable
+from salver.serving.service import Service
+from salver.wire import messages
+from salver.wire.dtypes import Array
+from salver.wire.messages import Message
+from salver.wire.results import model_spec, predict_response
+from salver.wire.stencils import Stencils
+
+_PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
+RELOAD = f"{_MODEL}HandleReloadConfigRequest"
+
+
+class TfServingGrpc:
+    def __init__(self, service: Service, settings: ApiSettings) -> None:
+        self._service, self._settings = service, settings
+        self._stencils = Stencils[tuple[Selector, str, list[str]]]()
+        infer = {api: partial(self._infer, kind) for api, kind in calls.CALLS.items()}
+        self.methods = {
+            f"{_PREDICTION}Predict": Method(self._predict, inference=True, counted_as="Predict"),
+            f"{_PREDICTION}Classify": Method(infer["Classify"], inference=True, counted_as="Classify"),
+            f"{_PREDICTION}Regress": Method(infer["Regress"], inference=True, counted_as="Regress"),
+            f"{_PREDICTION}MultiInference": Method(infer["MultiInference"], inference=True),
+            f"{_PREDICTION}GetModelMetadata": Method(self._metadata),
+            f"{_MODEL}GetModelStatus": Method(self._status),
+            RELOAD: Method(self._reload, Access.ADMINS),
+        }
+
+    async def _predict(self, data: bytes, call: GrpcCall) -> bytes:
+        if known := self._stencils.match(data):
+            (selector, signature, wanted), inputs = known
+            call.model = selector.name
+            servable = self._service.catalog.choose(selector)
+        else:
+            servable, signature, inputs, wanted = self._read_predict(data, call)
+        with servable:
+            call.version = servable.version
+            outputs = await servable.predict(signature, inputs, wanted, call.deadline)
+        spec = model_spec(servable.name, servable.version, signature)
+        return predict_response(outputs, spec, self._settings.reply_with_tensor_content)
+
+    def _read_predict(self, data: bytes, call: GrpcCall) -> tuple[Servable, str, dict[str, Array], list[str]]:
+        request = parse(messages.PredictRequest, data)
+        selector = self._selector(request, call)
+        servable = self._service.catalog.choose(selector)
+        call.version = servable.version
+        signature, inputs, wanted = calls.read_predict(servable, request)
+        self._stencils.learn(data, inputs, (selector, signature, wanted))
+        return servable, signature, inputs, wanted
+
+    async def _infer(self, kind: calls.CallKind, data: bytes, call: GrpcCall) -> bytes:
+        request = parse(kind.request_class, data)
+        holder = next(iter(request.tasks), None) if kind.log_field == "multi_inference_log" else request
+        if holder is None:
+            raise InvalidArgument("ModelSpec has no name specified: the request has no tasks. Send at least one.")
+        with self._service.catalog.choose(self._selector(holder, call)) as servable:
+            call.version = servable.version
+            return await kind.run(servable, request, call.deadline)
+
+    def _selector(self, request: Message, call: GrpcCall) -> Selector:
+        spec = request.model_spec
+        call.model = name = spec.name
+        if not name and not request.HasField("model_spec") and not self._service.catalog.full_name(name):
+            raise InvalidArgument(f"Missing ModelSpec. {self._service.catalog.advice(name)}")
+        choice = spec.WhichOneof("version_choice")
+        if choice is None:
+            return Selector(name)
+        return Selector(name, spec.version.value) if choice == "version" else Selector(name, None, spec.version_label)
+
+    async def _metadata(self, data: bytes, call: GrpcCall) -> bytes:
+        request = parse(messages.GetModelMetadataRequest, data)
+        if not request.metadata_field:
+            raise InvalidArgument("GetModelMetadataRequest must specify at least one metadata_field: signature_def.")
+        for name in request.metadata_field:
+            if name != "signature_def":
+                raise InvalidArgument(f"Metadata field {clip(name)} is not supported. The only one is signature_def.")
+        servable = self._service.catalog.find(self._selector(request, call))
+        spec = {"name": servable.name, "version": {"value": servable.version}}
+        response = messages.GetModelMetadataResponse(model_spec=spec)
+        response.metadata["signature_def"].Pack(servable.model.signature_map)
+        return serialized(response)
+
+    async def _status(self, data: bytes, call: GrpcCall) -> bytes:
+        selector = self._selector(parse(messages.GetModelStatusRequest, data), call)
+        return serialized(await self._service.status(selector))
+
+    async def _reload(self, data: bytes, call: GrpcCall) -> bytes:
+        request = parse(messages.ReloadConfigRequest, data)
+        if request.config.WhichOneof("config") != "model_config_list":
+            raise InvalidArgument("ServerModelConfig type not supported. Only ModelConfigList is currently supported.")
+        before = await self._first_values(request.metric_names)
+        # A caller that gives up must not leave a config half applied.
+        await asyncio.shield(self._service.apply(serialized(request.config), from_file=False))
+        after = await self._first_values(request.metric_names)
+        response = messages.ReloadConfigResponse(status={})
+        for name, old, new in zip(request.metric_names, before, after, strict=True):
+            response.metric.add(name=name, int64_value_increase=new - old)
+        return serialized(response)
+
+    async def _first_values(self, names: Sequence[str]) -> list[int]:
+        snapshot = await self._service.peers.metrics() if names else {}
+        families = (snapshot.get((name.replace("/", ":"), "counter"), {}) for name in names)
+        return [round(next(iter(series.values()), [0])[0]) for series in families]
