@@ -56,6 +56,9 @@ def _network(arguments: Arguments) -> NetworkSettings:
         grpc_tls=tls,
         rest_tls=tls if arguments["rest_api_tls"] else None,
         shared=arguments["workers"] > 1,
+        max_connections=arguments["max_connections"],
+        max_buffered_bytes=arguments["max_buffered_bytes"],
+        max_stall_seconds=arguments["max_stall_seconds"],
     )
 
 

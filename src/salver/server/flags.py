@@ -76,6 +76,12 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
     "Limits": (
         Flag("max_request_bytes", 2**31 - 1, "Largest request.", ours=True, limits=_BYTES),
         Flag("max_inflated_bytes", 100 << 20, "Largest compressed request, once inflated.", ours=True, limits=_BYTES),
+        Flag("max_connections", 10_000, "Open connections. One more replaces an idle one, or else gets UNAVAILABLE.",
+             ours=True, limits=_COUNT),
+        Flag("max_buffered_bytes", 1 << 30, "Half-sent requests and unread replies, in all. Past it, the largest fail.",
+             ours=True, limits=(1 << 20, 2**63 - 1)),
+        Flag("max_stall_seconds", 60, "Longest that a caller may stall while it sends a request or reads a reply.",
+             ours=True, limits=_COUNT),
         Flag("max_waiting_requests", 1024, "Requests that may wait for one signature; more get UNAVAILABLE.",
              ours=True, limits=_COUNT),
         Flag("max_waiting_bytes", 1 << 30, "Size of the inputs that may wait for one signature; more get UNAVAILABLE.",

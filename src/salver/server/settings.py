@@ -21,6 +21,9 @@ class NetworkSettings:
     grpc_tls: Tls | None = None
     rest_tls: Tls | None = None
     shared: bool = False  # other workers listen on the same ports
+    max_connections: int = 10_000
+    max_buffered_bytes: int = 1 << 30
+    max_stall_seconds: int = 60
 
 
 @dataclass(frozen=True, slots=True)
