@@ -8,7 +8,7 @@ spec:
   supportedModelFormats:
     - {name: tensorflow, version: "1", autoSelect: false}
     - {name: tensorflow, version: "2", autoSelect: false}
-  protocolVersions: [v1, grpc-v1]
+  protocolVersions: [v1, grpc-v1, v2, grpc-v2]
   containers:
     - name: kserve-container
       image: salver:0.1.0

@@ -52,6 +52,9 @@ def test_kserves_arguments_override_the_variables(tmp_path):
     words = [word.replace("{{.Name}}", "flowers").replace("/mnt/models", str(tmp_path)) for word in runtime["args"]]
     with container(*(word for word in words if "port=" not in word), MODEL_NAME="absent") as server:
         assert server.predict("flowers", instances=[1.0]).json() == {"predictions": [3.0]}
+        tensor = {"name": "x", "datatype": "FP32", "shape": [1], "data": [1.0]}
+        reply = server.http.post("/v2/models/flowers/infer", json={"inputs": [tensor]})
+        assert reply.json()["outputs"][0]["data"] == [3.0]
         assert "unknown argument" not in server.log
 
 

@@ -23,7 +23,7 @@ def official():
         for module in pkgutil.iter_modules(package.__path__):
             if module.name.endswith("_pb2"):
                 import_module(f"{package.__name__}.{module.name}")
-    for name in ("grpc_health.v1.health_pb2", "grpc_reflection.v1alpha.reflection_pb2"):
+    for name in ("grpc_health.v1.health_pb2", "grpc_reflection.v1alpha.reflection_pb2", "tritonclient.grpc"):
         import_module(name)
     return descriptor_pool.Default()
 

@@ -13,6 +13,7 @@ _Response = message_class("grpc.health.v1.HealthCheckResponse")
 # Upstream knows only the bare names. Probes are usually given the full ones.
 _NAMES = {
     "",
+    "inference.GRPCInferenceService",
     *(package + name for package in ("", "tensorflow.serving.") for name in ("ModelService", "PredictionService")),
 }
 

@@ -1,10 +1,91 @@
 """The protocol over gRPC."""
 
-from salver.api.grpc_call import Method
+import asyncio
+from functools import partial
+
+from salver.api.access import Access
+from salver.api.grpc_call import GrpcCall, Method, parse, serialized
+from salver.api.open_inference import descriptions
+from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, infer
+from salver.api.open_inference.targets import Target, target_of
+from salver.api.open_inference.unsupported import UNSUPPORTED
 from salver.api.settings import ApiSettings
+from salver.errors import SalverError, Unimplemented
 from salver.serving.service import Service
+from salver.wire.messages import Message, message_class
+from salver.wire.open_inference_grpc import ModelInferRequest, read_request, write_reply
 
 
 class OpenInferenceGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
-        self.methods: dict[str, Method] = {}
+        self._catalog, self._stopping = service.catalog, service.stopping
+        # ModelStreamInfer is left out, so that it is refused at once: a handler would wait for the stream's end.
+        methods = {
+            "ServerLive": Method(self._live, Access.ANYONE),
+            "ServerReady": Method(self._ready, Access.ANYONE),
+            "ServerMetadata": Method(self._server_metadata),
+            "ModelReady": Method(self._model_ready),
+            "ModelMetadata": Method(self._model_metadata),
+            "ModelConfig": Method(self._model_config),
+            "RepositoryIndex": Method(self._index),
+            "ModelInfer": Method(self._infer, inference=True, counted_as="ModelInfer"),
+            **{name: Method(partial(_refuse, each.advice)) for each in UNSUPPORTED for name in each.methods},
+        }
+        self.methods = {f"/inference.GRPCInferenceService/{name}": method for name, method in methods.items()}
+
+    async def _infer(self, data: bytes, call: GrpcCall) -> bytes:
+        large = len(data) > LARGE_REQUEST_BYTES
+        message = await asyncio.to_thread(parse, ModelInferRequest, data) if large else parse(ModelInferRequest, data)
+        target = self._target(message.model_name, message.model_version, call)
+        request = await asyncio.to_thread(read_request, message) if large else read_request(message)
+        del message  # it holds another copy of the tensors
+        return await infer(self._catalog, target, request, call, call.deadline, write_reply)
+
+    async def _live(self, data: bytes, call: GrpcCall) -> bytes:
+        return _response("ServerLive", live=True)
+
+    async def _ready(self, data: bytes, call: GrpcCall) -> bytes:
+        return _response("ServerReady", ready=not self._stopping.is_set())
+
+    async def _server_metadata(self, data: bytes, call: GrpcCall) -> bytes:
+        return _response("ServerMetadata", **descriptions.server_metadata())
+
+    async def _model_ready(self, data: bytes, call: GrpcCall) -> bytes:
+        request = _request("ModelReady", data)
+        try:
+            descriptions.model_ready(self._catalog, self._target(request.name, request.version, call))
+        except SalverError:
+            return _response("ModelReady", ready=False)
+        return _response("ModelReady", ready=True)
+
+    async def _model_metadata(self, data: bytes, call: GrpcCall) -> bytes:
+        request = _request("ModelMetadata", data)
+        target = self._target(request.name, request.version, call)
+        return _response("ModelMetadata", **descriptions.model_metadata(self._catalog, target))
+
+    async def _model_config(self, data: bytes, call: GrpcCall) -> bytes:
+        request = _request("ModelConfig", data)
+        target = self._target(request.name, request.version, call)
+        return _response("ModelConfig", config=descriptions.model_config(self._catalog, target))
+
+    async def _index(self, data: bytes, call: GrpcCall) -> bytes:
+        only_ready = _request("RepositoryIndex", data).ready
+        return _response("RepositoryIndex", models=descriptions.repository_index(self._catalog, only_ready))
+
+    def _target(self, name: str, version: str, call: GrpcCall) -> Target:
+        call.model = name
+        target = target_of(self._catalog, name, version)
+        call.model = target.selector.name
+        return target
+
+
+def _request(method: str, data: bytes) -> Message:
+    return parse(message_class(f"inference.{method}Request"), data)
+
+
+def _response(method: str, **fields: object) -> bytes:
+    return serialized(message_class(f"inference.{method}Response")(**fields))
+
+
+async def _refuse(advice: str, data: bytes, call: GrpcCall) -> bytes:
+    raise Unimplemented(advice)

@@ -1,18 +1,94 @@
 """The protocol over REST, under /v2."""
 
+import asyncio
+from time import monotonic
+
+import orjson
+
 from salver.api.access import Access
-from salver.api.rest_messages import Reply, RestRequest
+from salver.api.open_inference import descriptions
+from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, infer
+from salver.api.open_inference.routes import Route, refusal_of, route_for
+from salver.api.open_inference.targets import Target, target_of
+from salver.api.rest_messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
-from salver.errors import NotFound
+from salver.errors import FailedPrecondition, InvalidArgument, clip
 from salver.serving.service import Service
+from salver.wire.compression import inflate
+from salver.wire.open_inference_document import plain_document
+from salver.wire.open_inference_rest import read_request, write_reply
+
+_JSON_LENGTH = b"inference-header-content-length"
+_PROBES = (b"/v2/health/live", b"/v2/health/ready")  # they say nothing about any model
+_ALL_STATISTICS = b"/v2/models/stats"
+_MAX_INDEX_REQUEST_BYTES = 4096
+_ABOUT_A_MODEL = {
+    "ready": descriptions.model_ready,
+    "metadata": descriptions.model_metadata,
+    "config": descriptions.model_config,
+}
 
 
 class OpenInferenceRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
-        self._service, self._settings = service, settings
+        self._catalog, self._stopping, self._settings = service.catalog, service.stopping, settings
+        self._json_headers = JSON + cors_headers(settings)
+        self._binary_headers = ((b"content-type", b"application/octet-stream"), *cors_headers(settings))
 
     def access_to(self, request: RestRequest) -> Access:
-        return Access.CALLERS
+        return Access.ANYONE if request.method in ("GET", "HEAD") and request.path in _PROBES else Access.CALLERS
 
     async def answer(self, request: RestRequest) -> Reply:
-        raise NotFound("Nothing is served here. The API is under /v1/models.")
+        route = route_for(request.method, request.path)
+        if route.action == "infer":
+            return await self._infer(request, self._target(route, request))
+        return Reply(200, self._json_headers, orjson.dumps(self._describe(route, request)))
+
+    def _target(self, route: Route, request: RestRequest) -> Target:
+        target = target_of(self._catalog, route.name, route.version)
+        request.model, request.api = target.selector.name, route.action
+        return target
+
+    async def _infer(self, call: RestRequest, target: Target) -> Reply:
+        timeout = self._settings.rest_timeout
+        deadline = None if timeout is None else monotonic() + timeout
+        body = await self._inflated(call) if b"content-encoding" in call.headers else call.body
+        length, large = call.headers.get(_JSON_LENGTH), len(body) > LARGE_REQUEST_BYTES
+        request = await asyncio.to_thread(read_request, body, length) if large else read_request(body, length)
+        content, json_length = await infer(self._catalog, target, request, call, deadline, write_reply)
+        if json_length is None:
+            return Reply(200, self._json_headers, content)
+        return Reply(200, (*self._binary_headers, (_JSON_LENGTH, b"%d" % json_length)), content)
+
+    async def _inflated(self, call: RestRequest) -> bytes:
+        encoding = call.headers[b"content-encoding"].strip().lower().decode(errors="replace")
+        if encoding in ("", "identity"):
+            return call.body
+        if encoding not in ("gzip", "x-gzip", "deflate"):
+            raise InvalidArgument(f"Content-Encoding '{clip(encoding)}' is not supported. Use gzip or deflate.")
+        return await asyncio.to_thread(inflate, call.body, self._settings.max_inflated_bytes)
+
+    def _describe(self, route: Route, request: RestRequest) -> object:
+        """The protocol needs only a probe's status, but KServe's own client reads its body."""
+        match route.action:
+            case "live":
+                return {"live": True}
+            case "server_ready" if self._stopping.is_set():
+                raise FailedPrecondition("The server is shutting down.")  # the protocol says "not ready" with a 4xx
+            case "server_ready":
+                return {"ready": True}
+            case "server":
+                return descriptions.server_metadata()
+            case "index":
+                return descriptions.repository_index(self._catalog, _only_ready(request.body))
+        if request.path == _ALL_STATISTICS and not self._catalog.knows(route.name):
+            raise refusal_of(_ALL_STATISTICS.decode())
+        return _ABOUT_A_MODEL[route.action](self._catalog, self._target(route, request))
+
+
+def _only_ready(body: bytes) -> bool:
+    options = plain_document(body or b"{}") if len(body) <= _MAX_INDEX_REQUEST_BYTES else None
+    ready = options.get("ready", False) if type(options) is dict else None
+    if type(ready) is not bool:
+        raise InvalidArgument('Send no body for every version, or {"ready": true} for those that take requests.')
+    return ready

@@ -1,0 +1,99 @@
+"""What the server says about itself and its models. Each answer is at once the JSON and the message's fields."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+from salver.api.open_inference.targets import Target, signature_of
+from salver.engines.plan import missing_inputs
+from salver.errors import NotFound, clip
+from salver.savedmodel.signatures import TensorSpec
+from salver.serving.catalog import Catalog, Selector, State
+from salver.serving.servable import Servable
+from salver.wire.open_inference_tensors import DATATYPE_OF
+
+Fields: TypeAlias = dict[str, Any]
+_PLATFORM = "tensorflow_savedmodel"
+_STATES = {State.START: "LOADING", State.LOADING: "LOADING", State.AVAILABLE: "READY", State.UNLOADING: "UNLOADING"}
+
+
+@cache
+def server_metadata() -> Fields:
+    extensions = ["binary_tensor_data", "classification", "model_configuration", "parameters"]
+    return {"name": "salver", "version": version("salver"), "extensions": extensions}
+
+
+def model_ready(catalog: Catalog, target: Target) -> Fields:
+    """Raises the reason why it is not."""
+    servable = catalog.find(target.selector)
+    if target.signature:
+        signature_of(servable, target.signature)
+    return {"name": _name(servable, target), "ready": True}
+
+
+def model_metadata(catalog: Catalog, target: Target) -> Fields:
+    servable = catalog.find(target.selector)
+    signature = servable.model.signatures[signature_of(servable, target.signature)]
+    return {
+        "name": _name(servable, target),
+        "versions": [str(number) for number in sorted(catalog.ready(servable.name))],
+        "platform": _PLATFORM,
+        "inputs": [_tensor_metadata(alias, spec) for alias, spec in signature.inputs.items()],
+        "outputs": [_tensor_metadata(alias, spec) for alias, spec in signature.outputs.items()],
+    }
+
+
+def model_config(catalog: Catalog, target: Target) -> Fields:
+    """To Triton's clients, a max_batch_size of 0 means that `dims` is the whole shape, batch and all."""
+    servable = catalog.find(target.selector)
+    name = signature_of(servable, target.signature)
+    signature = servable.model.signatures[name]
+    required = missing_inputs(signature, servable.model.facts[name], (), signature.outputs)
+    return {
+        "name": _name(servable, target),
+        "platform": _PLATFORM,
+        "backend": "tensorflow",
+        "max_batch_size": 0,
+        "input": [
+            _tensor_config(alias, spec) | {"format": "FORMAT_NONE", "optional": alias not in required}
+            for alias, spec in signature.inputs.items()
+        ],
+        "output": [_tensor_config(alias, spec) for alias, spec in signature.outputs.items()],
+    }
+
+
+def repository_index(catalog: Catalog, only_ready: bool) -> list[Fields]:
+    entries = (entry for name in sorted(catalog.labels) for entry in _versions(catalog, name))
+    return [entry for entry in entries if entry["state"] == "READY" or not only_ready]
+
+
+def _versions(catalog: Catalog, name: str) -> Iterator[Fields]:
+    statuses = {}
+    with suppress(NotFound):
+        statuses = catalog.statuses(Selector(name))
+    if not statuses:
+        yield {"name": name, "state": "UNAVAILABLE", "reason": "No version has been found."}
+    for number, status in sorted(statuses.items()):
+        entry = {"name": name, "version": str(number), "state": _STATES.get(status.state, "UNAVAILABLE")}
+        yield entry if status.error is None else entry | {"reason": clip(str(status.error), 1000)}
+
+
+def _name(servable: Servable, target: Target) -> str:
+    """Clients pass this name on to their next call, so it keeps the signature."""
+    return f"{servable.name}:{target.signature}" if target.signature else servable.name
+
+
+def _tensor_metadata(alias: str, spec: TensorSpec) -> Fields:
+    return {"name": alias, "datatype": DATATYPE_OF.get(spec.dtype, "INVALID"), "shape": _dims(spec)}
+
+
+def _tensor_config(alias: str, spec: TensorSpec) -> Fields:
+    kind = "STRING" if spec.dtype == "string" else DATATYPE_OF.get(spec.dtype, "INVALID")
+    return {"name": alias, "data_type": f"TYPE_{kind}", "dims": _dims(spec)}
+
+
+def _dims(spec: TensorSpec) -> list[int]:
+    """The protocol has no way to say that the rank is unknown."""
+    return [-1] if spec.shape is None else list(spec.shape)

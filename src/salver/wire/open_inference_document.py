@@ -1,0 +1,90 @@
+"""The JSON of an Open Inference request as Python values. Flat lists of numbers may come back as arrays."""
+
+import json
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import orjson
+
+from salver.errors import InvalidArgument
+from salver.wire.dtypes import FLOATS, Array
+from salver.wire.json_tensors import fits, narrowed
+from salver.wire.open_inference_tensors import DTYPE_OF
+
+_HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
+if _HAS_SIMDJSON:
+    import simdjson
+
+_WORTH_SIMDJSON = 512  # bytes
+_DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError)
+_BINARY_ADVICE = " If tensors follow the JSON, give its length in Inference-Header-Content-Length."
+
+
+def read_document(text: bytes) -> Any:
+    if _HAS_SIMDJSON and len(text) > _WORTH_SIMDJSON:
+        with suppress(*_DOUBTS):
+            return fast_document(text)
+    return plain_document(text)
+
+
+def plain_document(text: bytes) -> Any:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(text)
+    try:
+        return json.loads(text.decode("utf-8-sig"))  # slower, but it takes the bare NaN and Infinity that clients write
+    except RecursionError:
+        raise InvalidArgument("The request's JSON is nested too deeply. Send each tensor as one flat list.") from None
+    except json.JSONDecodeError as error:
+        advice = _BINARY_ADVICE if error.msg == "Extra data" else ""
+        reason = f"{error.msg.removesuffix(' at')} at offset {error.pos}.{advice}"
+    except UnicodeDecodeError as error:
+        reason = f"byte {error.start} is not UTF-8.{_BINARY_ADVICE}"
+    except ValueError:
+        reason = "an integer has thousands of digits."
+    raise InvalidArgument(f"The request is not valid JSON: {reason}")
+
+
+def fast_document(text: bytes) -> dict[str, Any]:
+    """With no Python object for each number. It never decides that a request is wrong: it raises one of `_DOUBTS`."""
+    root: Any = simdjson.Parser().parse(text)
+    document = _members(root, but="inputs")
+    inputs = document["inputs"] = [_tensor(entry) for entry in root["inputs"]]
+    # simdjson flattens nested lists without a word, so the text must open no list that is not accounted for.
+    lists = [root["inputs"], *(tensor["shape"] for tensor in inputs), *(tensor["data"] for tensor in inputs)]
+    lists += [document["outputs"]] if "outputs" in document else []
+    if text.count(b"[") != len(lists) or not all(type(each) in (list, np.ndarray, simdjson.Array) for each in lists):
+        raise ValueError
+    return document
+
+
+def _members(members: Any, but: str) -> dict[str, Any]:
+    keys = list(members.keys())
+    if len(set(keys)) != len(keys) or any("\0" in key for key in keys):  # simdjson would look up the wrong one
+        raise ValueError
+    return {key: _plain(members[key]) for key in keys if key != but}
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is simdjson.Array:
+        return value.as_list()
+    return value.as_dict() if type(value) is simdjson.Object else value
+
+
+def _tensor(entry: Any) -> dict[str, Any]:
+    tensor = _members(entry, but="data")
+    return tensor | {"data": _flat_values(entry["data"], tensor["datatype"])}
+
+
+def _flat_values(data: Any, datatype: str) -> Array | list[Any]:
+    dtype = DTYPE_OF[datatype]
+    if dtype.numpy in FLOATS:
+        return narrowed(np.frombuffer(data.as_buffer(of_type="d")), dtype)
+    if dtype.numpy.kind not in "iu":
+        values: list[Any] = data.as_list()
+        return values
+    integers = np.frombuffer(data.as_buffer(of_type="i"), np.int64)
+    if not fits(int(integers.min()), int(integers.max()), dtype):
+        raise ValueError
+    return integers.astype(dtype.numpy, copy=False)
