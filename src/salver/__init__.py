@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from salver.engines.local import load
     from salver.errors import SalverError
     from salver.exporting.pipeline import export
+    from salver.server.embedded import asgi_app
 
 # Each name is imported on first use, so that a client never pays for the server.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "Client": "salver.client.blocking",
     "GRPCClient": "salver.client.caicloud",
     "SalverError": "salver.errors",
+    "asgi_app": "salver.server.embedded",
     "export": "salver.exporting.pipeline",
     "load": "salver.engines.local",
     "make_ndarray": "salver.client.tensor_protos",
@@ -29,6 +31,7 @@ __all__ = [
     "Client",
     "GRPCClient",
     "SalverError",
+    "asgi_app",
     "export",
     "load",
     "make_ndarray",

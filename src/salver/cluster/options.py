@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from salver.errors import InvalidArgument, clip
-from salver.server.arguments import Arguments, advice_for, parse_arguments
-from salver.server.flags import FLAGS, Program
+from salver.server.arguments import Arguments, read_keywords
 
 _LISTENING = "Ray's proxies do the listening. Set http_options and grpc_options in the Serve config."
 _TLS = "Ray's proxies do the listening. End TLS in front of them."
@@ -21,19 +19,4 @@ _REFUSED = {
 
 def read_options(args: Mapping[str, Any]) -> tuple[Arguments, str | None]:
     """The flags, and the PATH. Files that they name are read later, on each replica's own node."""
-    words = [_word(str(name), value) for name, value in args.items() if name != "path"]
-    path = args.get("path")
-    if path is not None and not isinstance(path, str):
-        raise InvalidArgument("`path` is one folder or URI. To serve several models, give the folder that holds them.")
-    return parse_arguments(words, Program.SALVER), path
-
-
-def _word(name: str, value: Any) -> str:
-    if name in _REFUSED:
-        raise InvalidArgument(f"`{name}` does not apply on Ray. {_REFUSED[name]}")
-    if name not in FLAGS:
-        advice = advice_for(name).replace("--", "") or " Use `path`, or a flag that `salver serve --helpfull` lists."
-        raise InvalidArgument(f"The application has no argument `{clip(name)}`.{advice}")
-    if value is None or isinstance(value, Mapping):
-        raise InvalidArgument(f"`{name}` needs a value: text, a number, true or false.")
-    return f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+    return read_keywords(args, _REFUSED, "on Ray")

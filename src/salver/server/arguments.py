@@ -1,7 +1,8 @@
 """A command line, read by TensorFlow's rules: `--name=value`, bare booleans, and the last use of a flag wins."""
 
+import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
@@ -44,6 +45,29 @@ def parse_arguments(argv: Sequence[str], program: Program) -> Arguments:
         else:
             arguments.others.append(word)
     return arguments
+
+
+def read_keywords(keywords: Mapping[str, Any], refused: Mapping[str, str], where: str) -> tuple[Arguments, str | None]:
+    """The flags of `salver serve` and its `path`, given by name. `refused` says why a flag does not apply `where`."""
+    words = []
+    for name, value in keywords.items():
+        if name in refused:
+            raise InvalidArgument(f"`{name}` does not apply {where}. {refused[name]}")
+        if name != "path":
+            words.append(_word(str(name), value))
+    path = keywords.get("path")
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise InvalidArgument("`path` is one folder or URI. To serve several models, give the folder that holds them.")
+    return parse_arguments(words, Program.SALVER), None if path is None else os.fsdecode(path)
+
+
+def _word(name: str, value: Any) -> str:
+    if name not in FLAGS:
+        advice = advice_for(name).replace("--", "") or " Use `path`, or a flag that `salver serve --helpfull` lists."
+        raise InvalidArgument(f"The application has no argument `{clip(name)}`.{advice}")
+    if value is None or isinstance(value, Mapping):
+        raise InvalidArgument(f"`{name}` needs a value: text, a number, true or false.")
+    return f"--{name}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
 
 
 def advice_for(word: str) -> str:
