@@ -16,6 +16,7 @@ class ApiSettings:
     grpc_health: bool = True
     token: str | None = field(default=None, repr=False)
     admin_token: str | None = field(default=None, repr=False)
+    admin_refusal: str = ""  # why the admin API is off even with a token, if it is
     access_log: bool = False
     console: bool = False
     trace_endpoint: str = ""

@@ -13,6 +13,7 @@ COMMANDS = {
     "run": "run one inference, in this process",
     "call": "run one inference, on a server",
     "export": "turn a Keras file or a TF1 graph into a SavedModel",
+    "diff": "replay requests on two versions, and say what the new one breaks",
     "score": "run a model over a dataset, here or on Ray",
     "tune": "race the engines now and cache the verdict",
 }
@@ -43,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return reporting_errors(name, lambda: import_module(f"salver.cli.{name}").main(rest))
 
 
-def reporting_errors(name: str, command: Callable[[], int]) -> int:
+def reporting_errors(name: str, command: Callable[[], int], failure: int = 1) -> int:
     """Run a command. What its user can put right is one line on stderr, never a traceback."""
     try:
         return command()
@@ -62,7 +63,7 @@ def reporting_errors(name: str, command: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         return 130
     print(f"salver {name}: {problem}", file=sys.stderr)
-    return 1
+    return failure
 
 
 def _usage() -> str:

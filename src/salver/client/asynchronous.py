@@ -1,9 +1,10 @@
 """The client for asyncio. Each method is the awaitable form of the one in `blocking`, which documents it."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from salver.client.admin import AdminCalls
 from salver.client.base import BaseClient
 from salver.client.calls import Operation, Pause, T
 from salver.client.configs import server_config
@@ -22,7 +23,10 @@ if TYPE_CHECKING:
     from salver.client.rest_transport import AsyncRestTransport
 
 
-class AsyncClient(BaseClient):
+_Later: TypeAlias = Coroutine[Any, Any, T]
+
+
+class AsyncClient(BaseClient, AdminCalls[_Later[None], _Later[dict[str, Any]], _Later[list[dict[str, Any]]]]):
     """`Client` for asyncio. It belongs to the event loop that makes its first call."""
 
     def model(self, name: str, *, version: int | None = None, label: str | None = None) -> "AsyncRemoteModel":
@@ -44,6 +48,9 @@ class AsyncClient(BaseClient):
 
     def _prepare(self) -> None:
         self._transport: AsyncGrpcTransport | AsyncRestTransport | None = None  # gRPC's needs a running loop
+
+    async def _administer(self, method: str, fields: Mapping[str, Any], timeout: float | None) -> object:
+        return await self._run(self._admin_operation(method, fields, timeout))
 
     async def _run(self, operation: Operation[T]) -> T:
         transport = self._transport = self._transport or _transport_to(self._endpoint)

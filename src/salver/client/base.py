@@ -1,8 +1,10 @@
 """What the blocking and the asyncio client have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
-from salver.client.calls import Call
+from salver.client.calls import Call, Operation
 from salver.client.endpoint import Endpoint, PemFile
 from salver.client.protocol import Protocol
 from salver.errors import FailedPrecondition
@@ -43,6 +45,11 @@ class BaseClient(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._endpoint.address!r})"
+
+    def _admin_operation(self, method: str, fields: Mapping[str, Any], timeout: float | None) -> Operation[Any]:
+        from salver.client.admin_requests import admin_request  # few clients need it, and all should start quickly
+
+        return self._call(timeout).ask(admin_request(method, fields, self._endpoint.is_rest))
 
     def _call(self, timeout: float | None = None, retries: int | None = None) -> Call:
         if self._closed:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from salver.client.admin import AdminCalls
 from salver.client.base import BaseClient
 from salver.client.calls import Operation, Pause, Request, T
 from salver.client.configs import server_config
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _FUTURES_IN_FLIGHT = 32
 
 
-class Client(BaseClient):
+class Client(BaseClient, AdminCalls[None, dict[str, Any], list[dict[str, Any]]]):
     """A connection to Salver or to TF Serving. Make one, and share it between threads."""
 
     def model(self, name: str, *, version: int | None = None, label: str | None = None) -> "RemoteModel":
@@ -56,6 +57,9 @@ class Client(BaseClient):
     def _prepare(self) -> None:
         self._transport = _transport_to(self._endpoint)
         self._workers = ThreadPoolExecutor(_FUTURES_IN_FLIGHT, "salver-client")  # its threads start on demand
+
+    def _administer(self, method: str, fields: Mapping[str, Any], timeout: float | None) -> object:
+        return self._run(self._admin_operation(method, fields, timeout))
 
     def _ask(self, request: Request[T], timeout: float | None = None) -> T:
         return self._run(self._call(timeout).ask(request))

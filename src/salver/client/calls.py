@@ -23,8 +23,9 @@ _LONGEST_TIMEOUT = 1e8  # sockets and gRPC overflow on infinity
 
 class Send(NamedTuple):
     path: str
-    body: bytes | None  # None for a GET
+    body: bytes | None
     timeout: float | None
+    verb: str = ""  # over REST; by default GET with no body, and POST with one
 
 
 class Pause(NamedTuple):
@@ -39,6 +40,7 @@ class Request(Generic[T]):
     path: str
     body: bytes | None
     read: Callable[[bytes], T]
+    verb: str = ""
 
 
 class Call:
@@ -56,18 +58,18 @@ class Call:
         return self._deadline is None or time.monotonic() + seconds < self._deadline
 
     def ask(self, request: Request[T]) -> Operation[T]:
-        reply = yield from self._send(request.path, request.body)
+        reply = yield from self._send(request)
         try:
             return request.read(reply)
         except (DecodeError, ValueError, LookupError, TypeError, RecursionError):
             start = clip(reply[:80].decode(errors="replace"))
             raise Internal(f"{self.address} answered, but not in TF Serving's protocol: '{start}'") from None
 
-    def _send(self, path: str, body: bytes | None) -> Operation[bytes]:
+    def _send(self, request: Request[T]) -> Operation[bytes]:
         failures = 0
         while True:
             try:
-                return (yield Send(path, body, self._time_left())) or b""
+                return (yield Send(request.path, request.body, self._time_left(), request.verb)) or b""
             except Unavailable as error:
                 # Jitter keeps the clients of a restarted server from all returning at once.
                 pause = min(_FIRST_PAUSE * 2 ** min(failures, 10), _LONGEST_PAUSE) * random.uniform(0.75, 1.25)

@@ -72,7 +72,7 @@ def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
 
 
 def _arguments(request: Send) -> dict[str, Any]:
-    method = "GET" if request.body is None else "POST"
+    method = request.verb or ("GET" if request.body is None else "POST")
     return {"method": method, "url": request.path, "content": request.body, "timeout": request.timeout}
 
 

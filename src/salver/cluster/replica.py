@@ -25,6 +25,10 @@ from salver.server.instance import Instance
 from salver.server.logs import start_logging
 from salver.server.process import follow_config_file
 
+_ONE_OF_MANY = (
+    "On Ray, a reload or an admin call would reach one replica of many. Put a model_config_file on shared storage, "
+    "and set model_config_file_poll_wait_seconds."
+)
 _THREAD_SETTERS = {"tensorflow_session_parallelism", "tensorflow_session_config_file", "platform_config_file"}
 
 
@@ -42,9 +46,8 @@ class Replica:
             self._following = asyncio.create_task(
                 follow_config_file(settings.config_file, settings.config_poll_seconds, instance)
             )
-        protocols = Protocols(
-            instance.service, instance.rollouts, replace(settings.api, metrics_path=None, console=False)
-        )
+        api = replace(settings.api, metrics_path=None, console=False, admin_refusal=_ONE_OF_MANY)
+        protocols = Protocols(instance.service, instance.rollouts, api)
         self._rest, methods = RestApp(protocols.rest), protocols.grpc
         methods.unary[RELOAD] = methods.unary[RELOAD]._replace(handler=_refuse_reload)
         for path in methods.unary:  # Ray looks a gRPC method up as an attribute, by its bare name
@@ -96,10 +99,7 @@ def _grpc_method(methods: GrpcMethods, path: str) -> Callable[[bytes, Any], Awai
 
 
 async def _refuse_reload(data: bytes, call: GrpcCall) -> bytes:
-    raise Unimplemented(
-        "On Ray, a reload would reach one replica of many. Put a model_config_file on shared storage, "
-        "and set model_config_file_poll_wait_seconds."
-    )
+    raise Unimplemented(_ONE_OF_MANY)
 
 
 def _within_reserved_cpus(arguments: Arguments) -> Arguments:

@@ -1,6 +1,10 @@
 """How new versions are let in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from salver.serving.canary import Canary
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,3 +19,5 @@ class Limits:
 class RolloutSettings:
     guard: bool = False
     limits: Limits = field(default_factory=Limits)
+    canaries: Mapping[str, Canary] = field(default_factory=dict)  # at start-up, by model
+    polled_file: Path | None = None  # a model config that is applied again and again

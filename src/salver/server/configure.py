@@ -7,6 +7,7 @@ from pathlib import Path
 
 from salver.api.settings import DEFAULT_METRICS_PATH, ApiSettings
 from salver.errors import InvalidArgument, Unimplemented, clip
+from salver.rollout.canaries import read_canaries
 from salver.rollout.settings import Limits, RolloutSettings
 from salver.savedmodel.reader import unreadable
 from salver.server.arguments import Arguments
@@ -16,7 +17,7 @@ from salver.server.sessions import serving_settings
 from salver.server.settings import NetworkSettings, ServerSettings
 from salver.server.tls import read_tls
 from salver.serving.config_files import read_config
-from salver.wire.messages import MonitoringConfig
+from salver.wire.messages import Message, MonitoringConfig
 
 _logger = logging.getLogger("salver")
 
@@ -25,13 +26,15 @@ def configure(arguments: Arguments, path: str | None, environment: Mapping[str, 
     for flag in GROUPS[NO_EFFECT]:
         if flag.name in arguments.given:
             _logger.warning("--%s is ignored. %s", flag.name, flag.help)
+    network, serving, api = _network(arguments), serving_settings(arguments), _api(arguments, environment)
+    models = first_config(arguments, path, environment)
     return ServerSettings(
         arguments.program,
-        _network(arguments),
-        serving_settings(arguments),
-        _api(arguments, environment),
-        _rollout(arguments),
-        first_config(arguments, path, environment).SerializeToString(),
+        network,
+        serving,
+        api,
+        _rollout(arguments, models),
+        models.SerializeToString(),
         Path(arguments["model_config_file"]) if arguments["model_config_file"] else None,
         max(0, arguments["model_config_file_poll_wait_seconds"]),
         arguments["workers"],
@@ -97,9 +100,17 @@ def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
     )
 
 
-def _rollout(arguments: Arguments) -> RolloutSettings:
-    limits = Limits(arguments["guard_max_output_change"] or None, arguments["guard_max_slowdown"] or None)
-    return RolloutSettings(guard=arguments["guard_rollouts"], limits=limits)
+def _rollout(arguments: Arguments, models: Message) -> RolloutSettings:
+    for flag in ("guard_max_output_change", "guard_max_slowdown"):
+        if arguments[flag] and not arguments["guard_rollouts"]:
+            raise InvalidArgument(f"--{flag} is set without --guard_rollouts. Add that flag.")
+    polled = arguments["model_config_file"] and arguments["model_config_file_poll_wait_seconds"] > 0
+    return RolloutSettings(
+        guard=arguments["guard_rollouts"],
+        limits=Limits(arguments["guard_max_output_change"] or None, arguments["guard_max_slowdown"] or None),
+        canaries=read_canaries(Path(file), models) if (file := arguments["canary_config_file"]) else {},
+        polled_file=Path(arguments["model_config_file"]) if polled else None,
+    )
 
 
 def _metrics_path(arguments: Arguments) -> str | None:

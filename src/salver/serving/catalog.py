@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from random import random
 from typing import NamedTuple
 
 from salver.errors import InvalidArgument, NotFound, SalverError, clip, listing
+from salver.serving.canary import Canary
+from salver.serving.gate import HeldBack
 from salver.serving.servable import Servable
 
 
@@ -32,6 +35,7 @@ class Status(NamedTuple):
 class Catalog:
     def __init__(self) -> None:
         self.labels: Mapping[str, Mapping[str, int]] = {}  # by name, for every model in the config
+        self.canaries: dict[str, Canary] = {}
         self._ready: dict[str, dict[int, Servable]] = {}
         self._latest: dict[str, Servable] = {}
         self._statuses: dict[str, dict[int, Status]] = {}  # every version seen since the process began
@@ -76,12 +80,14 @@ class Catalog:
 
     def choose(self, selector: Selector) -> Servable:
         """The version that answers an inference."""
-        return self.find(selector)
-
-    def find(self, selector: Selector) -> Servable:
         name, version, label = selector
-        if version is None and label is None and name in self._latest:
+        if version is None and label is None and name in self._latest and name not in self.canaries:
             return self._latest[name]
+        return self.find(selector, 100 * random())
+
+    def find(self, selector: Selector, draw: float = 100) -> Servable:
+        """A canary gets the request if `draw` is under its percentage, so by default it never does."""
+        name, version, label = selector
         name = self.full_name(name)
         if not name:
             raise InvalidArgument(f"ModelSpec has no name specified. {self.advice('')}")
@@ -91,6 +97,8 @@ class Catalog:
                 advice = f"Its labels are: {listing(labels) or 'none'}." if name in self.labels else self.advice(name)
                 raise InvalidArgument(f"Unrecognized servable version label: {clip(label)}. {advice}")
             version = labels[label]
+        elif version is None and name in self.canaries and name in self._ready:
+            version = self.canaries[name].version_for(draw, self.labels.get(name, {}), self._ready[name])
         servable = self._latest.get(name) if version is None else self.ready(name).get(version)
         if servable is None:
             wanted = f"Latest({clip(name)})" if version is None else f"Specific({clip(name)}, {version})"
@@ -116,6 +124,8 @@ class Catalog:
             return f"The models served are: {listing(self.names()) or 'none'}."
         serving = f"Versions being served: {', '.join(map(str, sorted(self.ready(name))[-20:])) or 'none'}."
         status = statuses.get(max(statuses, default=0) if version is None else version)
+        if status is not None and isinstance(status.error, HeldBack):
+            return f"{serving} {status.error}"
         if status is not None and status.error is not None:
             return f"{serving} It did not load: {status.error}"
         return f"{serving} It is still loading." if status and status.state is State.LOADING else serving

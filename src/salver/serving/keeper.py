@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Set
 from time import monotonic
 
 from salver.errors import SalverError, Unknown, clip
@@ -95,8 +96,16 @@ class Keeper:
             log.warning("%s", clip(problem, 2000))
         self._problem = kind, problem
 
-    def _wanted(self) -> set[int]:
-        return set() if self.removed or self._scanned is None else self._scanned.policy.wanted(self._present)
+    def tenure_of(self, version: int) -> Tenure | None:
+        tenure = self._tenures.get(version)
+        return None if tenure is None or tenure.dismissed else tenure
+
+    def _wanted(self, on_trial: Set[int] = frozenset()) -> set[int]:
+        """Neither a version that is held back nor one that is `on_trial` takes another's place."""
+        if self.removed or self._scanned is None:
+            return set()
+        held = {version for version, tenure in self._tenures.items() if tenure.held}
+        return self._scanned.policy.wanted(self._present, held | on_trial)
 
     def _converge(self) -> None:
         """Take every step that is due. Called after each scan, and each change in a version's state."""
@@ -110,7 +119,9 @@ class Keeper:
         for version, tenure in self._tenures.items():
             if not tenure.serving and (version not in wanted or tenure.address != self._present[version]):
                 tenure.dismiss()
-        for version in to_unload(wanted, {version for version, tenure in self._tenures.items() if tenure.serving}):
+        serving = {version for version, tenure in self._tenures.items() if tenure.serving}
+        reprieved = self._wanted(on_trial=wanted - serving) & serving if self._premises.gate else set()
+        for version in to_unload(wanted | reprieved, serving):
             self._tenures[version].dismiss()
         for version in sorted(wanted - self._tenures.keys(), reverse=True):
             assert self._source is not None

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 
 from salver.serving.catalog import Catalog
+from salver.serving.gate import Gate
 from salver.serving.keeper import Keeper
 from salver.serving.loading import Loader
 from salver.serving.metrics import Metrics
@@ -12,7 +13,7 @@ from salver.serving.model_config import ModelEntry, check_labels, model_entries
 from salver.serving.request_log import RequestLogs
 from salver.serving.settings import ServingSettings
 from salver.serving.tenure import Premises
-from salver.wire.messages import Message
+from salver.wire.messages import Message, ModelServerConfig
 
 _CLOSING_SECONDS = 10.0  # for loads and calls in progress, which cannot be interrupted
 
@@ -24,6 +25,18 @@ class Manager:
         self._premises = Premises(settings, catalog, metrics, Loader(settings, metrics), self._logs.observers_for)
         self._keepers: dict[str, Keeper] = {}  # also of models that have left the config and are still unloading
         self._started = False
+        self.config = ModelServerConfig(model_config_list={})  # the current one
+
+    def install(self, gate: Gate) -> None:
+        """Before the first config."""
+        self._premises.gate = gate
+
+    def wants(self, name: str, version: int) -> bool:
+        return name in self._keepers and self._keepers[name].tenure_of(version) is not None
+
+    def try_again(self, name: str, version: int) -> None:
+        if name in self._keepers and (tenure := self._keepers[name].tenure_of(version)) and tenure.held:
+            tenure.try_again()
 
     async def apply(self, config: Message, *, from_file: bool) -> None:
         """Make a ModelServerConfig the current one, or raise and change nothing.
@@ -38,6 +51,7 @@ class Manager:
             self._check_labels(entries[name], labels[name])
         self._logs.configure(config.model_config_list.config, from_file)
         first, self._started = not self._started, True
+        self.config = config
         self._switch_to(entries)
         if first or not from_file:
             await self._wait_for(added, math.inf if first and from_file else self._settings.reload_patience_seconds)
@@ -51,6 +65,8 @@ class Manager:
 
     def _switch_to(self, entries: dict[str, ModelEntry]) -> None:
         self._catalog.labels = {name: entry.labels for name, entry in entries.items()}
+        if self._premises.gate is not None:
+            self._premises.gate.keep_only(entries)
         self._keepers = {name: keeper for name, keeper in self._keepers.items() if not keeper.task.done()}
         for name in self._keepers.keys() - entries.keys():
             self._keepers[name].remove()

@@ -21,9 +21,13 @@ class Policy:
                 return cls(None, frozenset(policy.specific.versions))
         return cls(policy.latest.num_versions or 1)
 
-    def wanted(self, present: Collection[int]) -> set[int]:
-        allowed = (version for version in present if self.specific is None or version in self.specific)
-        return set(sorted(allowed, reverse=True)[: self.latest])
+    def wanted(self, present: Collection[int], uncounted: Collection[int] = ()) -> set[int]:
+        """A version in `uncounted` is wanted as any other is, but takes no place from a lower one."""
+        allowed = sorted((v for v in present if self.specific is None or v in self.specific), reverse=True)
+        counted = [version for version in allowed if version not in uncounted]
+        if self.latest is None or len(counted) < self.latest:
+            return set(allowed)
+        return {version for version in allowed if version >= counted[self.latest - 1]}
 
     def absent(self, present: Collection[int]) -> list[int]:
         """The versions that it names and cannot have."""

@@ -1,8 +1,10 @@
 """One version's stay in the server: loaded as soon as its files allow, served until it is dismissed, then freed."""
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -12,6 +14,7 @@ from salver.savedmodel.arrival import Incomplete
 from salver.savedmodel.reader import unreadable
 from salver.serving.background import on_own_thread, wait_for_event
 from salver.serving.catalog import Catalog, State, Status
+from salver.serving.gate import Candidate, Gate, HeldBack, Judge
 from salver.serving.loading import Loader
 from salver.serving.metrics import Metrics
 from salver.serving.servable import Observer, Servable
@@ -23,7 +26,7 @@ _WATCH_EVERY = 0.5  # seconds between looks at the files of a version that has r
 _PASSING = (Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED, Code.ABORTED, Code.DEADLINE_EXCEEDED)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Premises:
     """What every model's versions share."""
 
@@ -31,7 +34,8 @@ class Premises:
     catalog: Catalog
     metrics: Metrics
     loader: Loader
-    observers_for: Callable[[str], Sequence[Observer]]
+    observers_for: Callable[[str], list[Observer]]
+    gate: Gate | None = None
 
 
 class Tenure:
@@ -41,6 +45,7 @@ class Tenure:
     ) -> None:  # fmt: skip
         self.name, self.version, self.address = name, version, address
         self.status, self.dismissed = Status(State.START), False
+        self.held = False  # the gate has refused it, and it has not served since
         self._files, self._premises, self._on_change = files, premises, on_change
         self._id = f"{{name: {clip(name)} version: {version}}}"
         self._nudged = asyncio.Event()
@@ -58,6 +63,11 @@ class Tenure:
         """Have a version that failed see whether its files have changed."""
         self._nudged.set()
 
+    def try_again(self) -> None:
+        """Have a version that failed load again, though its files are the same."""
+        self._stamps = None
+        self._nudged.set()
+
     def dismiss(self) -> None:
         """No request gets it after this returns. A load in progress is dropped when it ends."""
         if self.serving:
@@ -71,7 +81,6 @@ class Tenure:
         log.info("Loading servable version %s", self._id)
         self._set(State.LOADING)
         if servable := await self._load():
-            # Loaded and warm, and out of every request's reach: the place for any check that may hold it back.
             if not self.dismissed:
                 self._publish(servable)
             while not self.dismissed:
@@ -84,7 +93,10 @@ class Tenure:
         self._set(State.END, None if servable else self.status.error)
 
     def _publish(self, servable: Servable) -> None:
-        servable.observers = self._premises.observers_for(self.name)
+        gate, self.held = self._premises.gate, False
+        servable.observers = observers = self._premises.observers_for(self.name)
+        if gate is not None and gate.observe not in observers:
+            observers.append(gate.observe)
         self._premises.catalog.publish(servable)
         log.info("Successfully loaded servable version %s", self._id)
         self._set(State.AVAILABLE)
@@ -97,7 +109,8 @@ class Tenure:
             if isinstance(outcome, Servable):
                 return outcome
             failures += 1
-            retry = failures <= settings.load_retries
+            self.held |= isinstance(outcome, HeldBack)
+            retry = failures <= settings.load_retries and not isinstance(outcome, HeldBack)
             hopeful = retry and (isinstance(outcome, Incomplete) or outcome.code in _PASSING)
             changed = await self._take_failure(outcome, hopeful)
             if changed or await self._files_change(settings.load_retry_seconds if retry else None):
@@ -106,17 +119,29 @@ class Tenure:
         return None
 
     async def _attempt(self) -> Servable | SalverError:
-        loader, folder = self._premises.loader, Path(self.address)
+        gate, folder = self._premises.gate, Path(self.address)
+        supersedes = self.version > max(self._premises.catalog.ready(self.name), default=self.version)
         try:
-            self._stamps = await on_own_thread(self._files.stamps)
-            folder = await on_own_thread(self._files.fetch, self._stamps)
-            servable = await loader.load(self.name, self.version, folder, self.address)
+            self._stamps = stamps = await on_own_thread(self._files.stamps)
+            fingerprint = hashlib.sha256(ascii((self.name, self.address, sorted(stamps.items()))).encode()).hexdigest()
+            candidate = Candidate(self.name, self.version, fingerprint, supersedes)
+            async with nullcontext() if gate is None else gate.trial(candidate) as judge:
+                folder = await on_own_thread(self._files.fetch, stamps)
+                return await self._load_from(folder, judge)
         except Exception as failure:
             error = as_load_error(failure)
             return type(error)(" ".join(str(error).replace(str(folder), self.address).splitlines()))
-        if await self._files_differ():  # nothing else shows that an asset was only half written
-            await loader.free(servable)
-            return Incomplete(f"The files of {self.address} changed while they were being loaded.")
+
+    async def _load_from(self, folder: Path, judge: Judge | None) -> Servable:
+        servable = await self._premises.loader.load(self.name, self.version, folder, self.address)
+        try:
+            if await self._files_differ():  # nothing else shows that an asset was only half written
+                raise Incomplete(f"The files of {self.address} changed while they were being loaded.")
+            if judge is not None and not self.dismissed:
+                await judge(servable)
+        except Exception:
+            await self._premises.loader.free(servable)
+            raise
         return servable
 
     async def _take_failure(self, error: SalverError, hopeful: bool) -> bool:

@@ -87,3 +87,8 @@ def shape_text(shape: Sequence[int] | None) -> str:
 def describe(array: Array) -> str:
     """An array's type and shape, never its values: `float32[1,784]`."""
     return BY_NUMPY[array.dtype].name + shape_text(array.shape)
+
+
+def bytes_in(array: Array) -> int:
+    """With the strings that it refers to."""
+    return array.nbytes + (sum(map(len, array.ravel().tolist())) if array.dtype.hasobject else 0)

@@ -1,0 +1,108 @@
+"""`salver diff`: the check of `--guard_rollouts`, with no server."""
+
+import argparse
+import asyncio
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from salver.cli.inference import comma_list
+from salver.cli.main import reporting_errors
+from salver.client.admin_requests import plain
+from salver.errors import FailedPrecondition, NotFound, clip
+from salver.rollout.settings import Limits
+from salver.savedmodel.versions import find_model, version_names
+from salver.wire.messages import Message
+
+if TYPE_CHECKING:
+    from salver.rollout.traffic import Recorded
+
+_EPILOG = """Exit code: 0 if NEW would go live, 1 if it would be held back, 2 if they could not be compared.
+
+example:
+  salver diff models/digits/1 models/digits/2 --requests logs/digits"""
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="salver diff",
+        usage="salver diff OLD NEW [--requests LOG...] [options]",
+        description="Replay requests on two versions of a model, and say whether the new one breaks any.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("old", type=Path, metavar="OLD", help="a SavedModel, or a base path for its latest version")
+    add("new", type=Path, metavar="NEW", help="likewise")
+    add("--requests", type=Path, nargs="+", action="extend", metavar="LOG",
+        help="request logs, warm-up files or folders of them; default: the warm-up file of OLD")  # fmt: skip
+    add("--max_output_change", type=_limit, metavar="SHARE", help="fail if an output moves by more, as in 0.05")
+    add("--max_slowdown", type=_limit, metavar="TIMES", help="fail if NEW takes more than so many times as long")
+    add("--json", action="store_true", help="print the report as JSON")
+    add("--saved_model_tags", type=comma_list, default=["serve"], metavar="TAGS", help="default: serve")
+    add("--load_ops", type=comma_list, default=[], metavar="NAMES", help=".so files or packages with custom ops")
+    options = parser.parse_args(argv)
+    return reporting_errors("diff", lambda: _diff(options), failure=2)
+
+
+def _limit(text: str) -> float | None:
+    try:
+        if float(text) >= 0:
+            return float(text) or None
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{clip(text)}' is not a number such as 0.05 or 2. 0 means no limit")
+
+
+def _diff(options: argparse.Namespace) -> int:
+    from salver.engines.loaded import open_model
+    from salver.engines.settings import EngineSettings
+    from salver.rollout.comparison import compare
+
+    folders = find_model(options.old), find_model(options.new)
+    files = _log_files(options.requests, folders[0])
+    settings = EngineSettings(tags=tuple(options.saved_model_tags), op_libraries=tuple(options.load_ops))
+    old, new = (open_model(folder, settings) for folder in folders)
+    report = asyncio.run(compare(old, new, _requests(files), Limits(options.max_output_change, options.max_slowdown)))
+    if report.outcome == report.UNCHECKED:
+        raise FailedPrecondition(f"{options.old} answers no request in {files[0]}. Give a log of this model's traffic.")
+    report.old_version, report.version = (next(iter(version_names([folder.name])), 0) for folder in folders)
+    print(json.dumps(plain(report), indent=2) if options.json else "\n".join(_lines(report)))
+    return int(report.outcome == report.HELD)
+
+
+def _log_files(paths: list[Path] | None, old: Path) -> list[Path]:
+    from salver.savedmodel.warmup import WARMUP_FILE
+
+    if paths is None and not (old / WARMUP_FILE).is_file():
+        raise NotFound(f"{old} has no warm-up file to replay. Name a request log with --requests.")
+    files = []
+    for path in paths or [old / WARMUP_FILE]:
+        found = [*sorted(path.glob("*.tfrecord")), *path.glob(WARMUP_FILE.name)] if path.is_dir() else [path]
+        if not found:
+            raise NotFound(f"{path} holds no .tfrecord file. Name the request log's folder, or one of its files.")
+        files += found
+    return files
+
+
+def _requests(files: list[Path]) -> Iterator["Recorded"]:
+    from salver.rollout.traffic import from_log
+    from salver.savedmodel.warmup import read_logs
+
+    return (request for file in files for log in read_logs(file) for request in from_log(log))
+
+
+def _lines(report: Message) -> Iterator[str]:
+    from salver.rollout.comparison import percent
+    from salver.rollout.interface import tensor_title
+
+    verdict = "Held back" if report.problems else "Passed"
+    yield f"{verdict}, after {report.replayed} replayed request{'s' * (report.replayed != 1)}."
+    yield from (f"  - {problem}" for problem in report.problems)
+    for each in report.output_changes:
+        yield f"Change in {tensor_title('output', each.output, each.signature)}: {percent(each.change)}"
+    if report.old_milliseconds:
+        yield f"Median time: {report.old_milliseconds:.2f} ms, now {report.new_milliseconds:.2f} ms"
+    yield from report.notes

@@ -1,0 +1,58 @@
+"""Changing one thing in the model config. Edits take turns across the workers, so that none undoes another."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+
+from salver.errors import Aborted, FailedPrecondition
+from salver.serving.service import Service
+from salver.wire.messages import Message, ModelServerConfig
+
+_LONGEST_TURN = 30.0  # seconds; a worker may die during its turn
+_PAUSE_SECONDS = 0.01
+
+
+class ConfigEditor:
+    def __init__(self, service: Service, polled_file: Path | None) -> None:
+        self._service, self._polled_file = service, polled_file
+        self._turn_ends = 0.0
+        service.operations |= {"take_turn": self._take_turn, "end_turn": self._end_turn}
+
+    def current(self) -> Message:
+        """A copy of the ModelServerConfig."""
+        return ModelServerConfig.FromString(self._service.manager.config.SerializeToString())
+
+    async def adopt(self, change: Callable[[Message], None]) -> bytes:
+        """`change` alters the list of models in place. If it raises, or the result is refused, nothing has changed."""
+        if self._polled_file is not None:
+            raise FailedPrecondition(
+                f"This server applies {self._polled_file} again at every poll, which would undo this change. "
+                "Edit that file, or run without --model_config_file_poll_wait_seconds."
+            )
+        peers = self._service.peers
+        await self._wait_for_turn()
+        try:
+            config = self.current()
+            change(config.model_config_list.config)
+            data: bytes = config.SerializeToString(deterministic=True)
+            await peers.change("config", "adopt", data, False)
+        finally:
+            await peers.change("turn", "end_turn")
+        return data
+
+    async def _wait_for_turn(self) -> None:
+        while True:
+            try:
+                return await self._service.peers.change("turn", "take_turn", monotonic())
+            except Aborted:
+                await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _take_turn(self, now: float) -> None:
+        """By the asker's reading of the machine's clock, so that every worker decides alike."""
+        if now < self._turn_ends:
+            raise Aborted("Another edit is being made.")
+        self._turn_ends = now + _LONGEST_TURN
+
+    async def _end_turn(self) -> None:
+        self._turn_ends = 0.0
