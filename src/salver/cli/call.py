@@ -1,10 +1,10 @@
 """`salver call`: one inference, on a server."""
 
-import argparse
 from collections.abc import Sequence
 
 from salver.cli.connection import add_connection_arguments, connect
 from salver.cli.inference import VALUES_HELP, add_inference_arguments, print_prediction
+from salver.cli.parsers import command_parser
 from salver.errors import InvalidArgument
 
 _EXAMPLES = """examples:
@@ -13,13 +13,10 @@ _EXAMPLES = """examples:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="salver call",
-        usage="salver call ADDRESS MODEL name=VALUE... [options]",
-        description=f"Run one inference on Salver or TF Serving, and print its outputs as JSON.\n{VALUES_HELP}",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+    parser = command_parser(
+        "salver call ADDRESS MODEL name=VALUE... [options]",
+        f"Run one inference on Salver or TF Serving, and print its outputs as JSON.\n{VALUES_HELP}",
+        _EXAMPLES,
     )
     parser.add_argument("address", metavar="ADDRESS", help="host:port for gRPC, or a URL for REST")
     parser.add_argument("model", metavar="MODEL", help="its name on the server")

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from salver.cli.inference import comma_list
 from salver.cli.main import reporting_errors
+from salver.cli.parsers import add_loading_arguments, command_parser
 from salver.client.admin_requests import plain
 from salver.errors import FailedPrecondition, NotFound, clip
 from salver.rollout.settings import Limits
@@ -25,13 +25,10 @@ example:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="salver diff",
-        usage="salver diff OLD NEW [--requests LOG...] [options]",
-        description="Replay requests on two versions of a model, and say whether the new one breaks any.",
-        epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+    parser = command_parser(
+        "salver diff OLD NEW [--requests LOG...] [options]",
+        "Replay requests on two versions of a model, and say whether the new one breaks any.",
+        _EPILOG,
     )
     add = parser.add_argument
     add("old", type=Path, metavar="OLD", help="a SavedModel, or a base path for its latest version")
@@ -41,8 +38,7 @@ def main(argv: Sequence[str]) -> int:
     add("--max_output_change", type=_limit, metavar="SHARE", help="fail if an output moves by more, as in 0.05")
     add("--max_slowdown", type=_limit, metavar="TIMES", help="fail if NEW takes more than so many times as long")
     add("--json", action="store_true", help="print the report as JSON")
-    add("--saved_model_tags", type=comma_list, default=["serve"], metavar="TAGS", help="default: serve")
-    add("--load_ops", type=comma_list, default=[], metavar="NAMES", help=".so files or packages with custom ops")
+    add_loading_arguments(parser)
     options = parser.parse_args(argv)
     return reporting_errors("diff", lambda: _diff(options), failure=2)
 

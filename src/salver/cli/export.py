@@ -15,6 +15,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from salver.cli.parsers import command_parser
 from salver.exporting.quiet import muted_stderr
 
 _EXAMPLES = """examples:
@@ -41,14 +42,11 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="salver export",
-        usage="salver export SOURCE BASE_PATH [options]",
-        description="Write a model as the next version under BASE_PATH, once it has given the original's answers.",
-        epilog=_EXAMPLES,
-        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=30),
+    parser = command_parser(
+        "salver export SOURCE BASE_PATH [options]",
+        "Write a model as the next version under BASE_PATH, once it has given the original's answers.",
+        _EXAMPLES,
         argument_default=argparse.SUPPRESS,  # the defaults are those of `salver.export`
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a .h5 or .keras file, a TF1 checkpoint or a frozen graph")

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from salver.cli.parsers import comma_list
 from salver.errors import InvalidArgument, clip, listing
 
 if TYPE_CHECKING:
@@ -25,10 +26,6 @@ def add_inference_arguments(parser: argparse.ArgumentParser) -> None:
     add("--signature", metavar="NAME", help="default: serving_default, or the only one")
     add("--outputs", metavar="NAMES", type=comma_list, help="only these, separated by commas")
     add("--version", type=int, metavar="N", help="default: the latest")
-
-
-def comma_list(text: str) -> list[str]:
-    return [name for name in map(str.strip, text.split(",")) if name]
 
 
 def print_prediction(model: "Model", options: argparse.Namespace) -> None:

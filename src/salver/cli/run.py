@@ -1,11 +1,11 @@
 """`salver run`: one inference, in this process."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from salver.cli.inference import VALUES_HELP, add_inference_arguments, comma_list, print_prediction
+from salver.cli.inference import VALUES_HELP, add_inference_arguments, print_prediction
+from salver.cli.parsers import add_loading_arguments, command_parser
 
 _EXAMPLES = """examples:
   salver run models/pets image_bytes=@cat.jpg --outputs labels,scores
@@ -13,20 +13,16 @@ _EXAMPLES = """examples:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="salver run",
-        usage="salver run PATH name=VALUE... [options]",
-        description=f"Run one inference with no server, and print its outputs as JSON.\n{VALUES_HELP}",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+    parser = command_parser(
+        "salver run PATH name=VALUE... [options]",
+        f"Run one inference with no server, and print its outputs as JSON.\n{VALUES_HELP}",
+        _EXAMPLES,
     )
     add = parser.add_argument
     add("path", metavar="PATH", help="a SavedModel, or a base path of versions")
     add_inference_arguments(parser)
-    add("--saved_model_tags", type=comma_list, default=["serve"], metavar="TAGS", help="default: serve")
     add("--engine", choices=("tensorflow", "openvino"), default="tensorflow", help="default: tensorflow")
-    add("--load_ops", type=comma_list, default=[], metavar="NAMES", help=".so files or packages with custom ops")
+    add_loading_arguments(parser)
     options = parser.parse_intermixed_args(argv)
     with _spinner("Loading the model"):
         from salver.engines.local import load

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from salver.cli.inference import comma_list
+from salver.cli.parsers import add_loading_arguments, comma_list, command_parser
 from salver.errors import InvalidArgument, clip, listing
 
 if TYPE_CHECKING:
@@ -52,14 +52,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="salver score",
-        usage="salver score MODEL INPUT OUTPUT [options]",
-        description=_DESCRIPTION,
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    parser = command_parser("salver score MODEL INPUT OUTPUT [options]", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a SavedModel, or a base path of versions")
     add("source", type=Path, metavar="INPUT", help="Parquet, CSV, JSON Lines, TFRecords or images: a file or a folder")
@@ -76,8 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--assume_independent_rows", action="store_true", help="batch rows even where that is not proved safe")
     add("--overwrite", action="store_true", help="replace OUTPUT if it exists")
     add("--ray", action="store_true", help="run on the Ray cluster that this machine is part of")
-    add("--saved_model_tags", type=comma_list, default=["serve"], metavar="TAGS", help="default: serve")
-    add("--load_ops", type=comma_list, default=[], metavar="NAMES", help=".so files or packages with custom ops")
+    add_loading_arguments(parser)
     return parser
 
 

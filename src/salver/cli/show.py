@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from salver.cli.connection import add_connection_arguments, connect
-from salver.cli.inference import comma_list
+from salver.cli.parsers import comma_list, command_parser
 from salver.errors import InvalidArgument, clip
 
 if TYPE_CHECKING:
@@ -39,13 +39,10 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="salver show",
-        usage="salver show PATH [options]\n       salver show ADDRESS [MODEL] [options]",
-        description="Print a model's versions and signatures, and how to call it.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+    parser = command_parser(
+        "salver show PATH [options]\n       salver show ADDRESS [MODEL] [options]",
+        "Print a model's versions and signatures, and how to call it.",
+        _EXAMPLES,
     )
     add = parser.add_argument
     add("source", nargs="?", metavar="PATH | ADDRESS", help="a SavedModel or a base path; or host:port or a URL")

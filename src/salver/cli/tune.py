@@ -1,10 +1,10 @@
 """`salver tune`."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from salver.cli.parsers import add_loading_arguments, command_parser
 from salver.errors import clip
 
 if TYPE_CHECKING:
@@ -12,13 +12,14 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="salver tune",
-        description="Race the engines on a model now, and cache the verdict for `salver serve` on this machine.",
-        epilog="example: salver tune models/resnet",
+    parser = command_parser(
+        "salver tune PATH [options]",
+        "Race the engines on a model now, and cache the verdict for `salver serve` on this machine.",
+        "example:\n  salver tune models/resnet",
+        allow_abbrev=True,  # scripts may rely on it
     )
     parser.add_argument("path", type=Path, metavar="PATH", help="a SavedModel, or a base path of versions")
-    parser.add_argument("--saved_model_tags", default="serve", metavar="TAGS", help="that pick the MetaGraph")
+    add_loading_arguments(parser)
     parser.add_argument(
         "--tensorflow_intra_op_parallelism", type=int, default=0, metavar="N", help="as the server has it"
     )
@@ -30,9 +31,13 @@ def main(argv: Sequence[str]) -> int:
     from salver.engines.settings import EngineSettings
     from salver.savedmodel.versions import find_model
 
-    folder, tags = find_model(arguments.path).absolute(), tuple(arguments.saved_model_tags.split(","))
+    settings = EngineSettings(
+        tuple(arguments.saved_model_tags),
+        intra_op_threads=arguments.tensorflow_intra_op_parallelism,
+        op_libraries=tuple(arguments.load_ops),
+    )
     with Console(stderr=True).status("Racing the engines"):
-        tuning = tune(folder, EngineSettings(tags, intra_op_threads=arguments.tensorflow_intra_op_parallelism))
+        tuning = tune(find_model(arguments.path).absolute(), settings)
     for name, verdict in tuning.verdicts.items():
         print(clip(name), *(f"  {line}" for line in _report(verdict)), sep="\n")
         if name in tuning.onednn_speedups:

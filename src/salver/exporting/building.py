@@ -18,6 +18,7 @@ from salver.exporting.options import CLASSIFY_SIGNATURE, REGRESS_SIGNATURE, Opti
 from salver.exporting.samples import Arrays
 from salver.exporting.sources import GraphFile, KerasFile
 from salver.exporting.tf1 import graph_endpoint
+from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
 
 log = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ def _signatures(model: Endpoint, options: Options) -> dict[str, Endpoint]:
 
 
 def _inputs_for(endpoint: Endpoint, batch: Arrays) -> Arrays:
-    return batch if endpoint.method == PREDICT_METHOD else {heads.EXAMPLES_INPUT: samples.as_examples(batch)}
+    return batch if endpoint.method == PREDICT_METHOD else {EXAMPLES_INPUT: samples.as_examples(batch)}
 
 
 def _verify(folder: Path, endpoints: Mapping[str, Endpoint], cases: list[dict[str, Arrays]], options: Options) -> None:

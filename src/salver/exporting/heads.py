@@ -9,9 +9,8 @@ import tensorflow as tf
 from salver.errors import InvalidArgument, clip
 from salver.exporting.endpoints import Endpoint, Specs, Tensors, describe
 from salver.exporting.options import ScoreOptions
+from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD
-
-EXAMPLES_INPUT = "inputs"  # this and the output names below are fixed by TF Serving
 
 
 def with_labels(endpoint: Endpoint, options: ScoreOptions) -> Endpoint:

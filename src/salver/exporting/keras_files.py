@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverError, listing
+from salver.exporting.architectures import foreign_layers
 from salver.exporting.failures import blaming, gist
 from salver.exporting.options import LoadOptions
-from salver.exporting.sources import KerasFile, foreign_layers
+from salver.exporting.sources import KerasFile
 from salver.savedmodel.links import linked
 
 _PACKAGES = {2: "tf_keras", 3: "keras"}

@@ -12,8 +12,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from salver.errors import Unimplemented
 from salver.exporting.endpoints import Endpoint
 from salver.exporting.failures import blaming
-from salver.exporting.heads import EXAMPLES_INPUT
 from salver.exporting.samples import Arrays
+from salver.graph.op_kinds import IMAGE_DECODERS
+from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.reader import graph_nodes
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD
 from salver.savedmodel.warmup import WARMUP_FILE
@@ -42,7 +43,7 @@ def changes_state(functions: Mapping[str, Any]) -> bool:
 
 
 def decodes_images(functions: Mapping[str, Any]) -> bool:
-    return not _ops(functions).isdisjoint({"DecodeImage", "DecodeJpeg", "DecodePng", "DecodeAndCropJpeg"})
+    return not _ops(functions).isdisjoint(IMAGE_DECODERS)
 
 
 def save(functions: Mapping[str, Any], endpoints: Mapping[str, Endpoint], folder: Path) -> None:

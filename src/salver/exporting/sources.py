@@ -4,16 +4,15 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound, clip, listing
-from salver.exporting.options import LoadOptions, Options, read_file
+from salver.exporting.architectures import lambda_layers, read_architecture
+from salver.exporting.options import LoadOptions, Options
 from salver.savedmodel.reader import holds_model, refuse_lfs_pointer, unreadable
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -163,7 +162,7 @@ def _checkpoint(path: Path) -> GraphFile:
 
 def _with_architecture(file: KerasFile, load: LoadOptions) -> KerasFile:
     if load.architecture:
-        config = _read_architecture(load.architecture)
+        config = read_architecture(load.architecture)
         # Keras 2's `to_json` states its version. That of Keras 3 states none, but names each class's module.
         keras = _major(config.get("keras_version")) or (3 if "module" in config else file.keras or 2)
         file = replace(file, config=config, keras=keras)
@@ -172,54 +171,9 @@ def _with_architecture(file: KerasFile, load: LoadOptions) -> KerasFile:
             f"{file.path} holds only weights. Pass --architecture FILE.json (from `model.to_json()`), "
             "or --builder module:function to build the model in Python."
         )
-    if not load.allow_lambda and (names := _lambdas(file.config)):
+    if not load.allow_lambda and (names := lambda_layers(file.config)):
         raise FailedPrecondition(
             f"{load.architecture or file.path} has Lambda layers ({listing(names)}), and loading them runs code from "
             "the file. If you trust it, pass --allow_lambda."
         )
     return file
-
-
-def _read_architecture(path: Path) -> dict[str, Any]:
-    try:
-        config = json.loads(read_file(path))
-        if isinstance(config, str):  # from `json.dump(model.to_json(), file)`, which many tutorials teach
-            config = json.loads(config)
-    except ValueError as error:
-        raise InvalidArgument(f"{path} is not JSON ({error}). Write it with `model.to_json()`.") from None
-    if not isinstance(config, dict) or not {"class_name", "config"} <= config.keys():
-        raise InvalidArgument(f"{path} is not a Keras architecture. Write it with `model.to_json()`.")
-    return config
-
-
-def foreign_layers(config: Any) -> set[str]:
-    """The classes of the model and its layers, less those that the file says are part of Keras. Old files never say."""
-    lists = (item["layers"] for _, item in _objects(config) if isinstance(item.get("layers"), list))
-    return {
-        str(layer.get("class_name"))
-        for layer in (config, *chain.from_iterable(lists))
-        if isinstance(layer, dict) and not str(layer.get("module")).startswith(("keras.", "tf_keras."))
-    }
-
-
-def _lambdas(config: Any) -> set[str]:
-    """The names of the layers that carry Python code."""
-    return {
-        layer
-        for layer, item in _objects(config)
-        for key, value in item.items()
-        # Keras 2 marks bytecode with keys such as `function_type`, in Lambda layers and in RNN cell wrappers.
-        if (key == "class_name" or key.endswith("_type")) and value in ("Lambda", "__lambda__", "lambda")
-    }
-
-
-def _objects(config: Any, layer: str = "unnamed") -> Iterator[tuple[str, dict[str, Any]]]:
-    """Every dict in an architecture, however deeply nested, with the name of the layer that it belongs to."""
-    if isinstance(config, dict):
-        if isinstance(config.get("config"), dict):
-            layer = str(config["config"].get("name", layer))
-        yield layer, config
-        config = list(config.values())
-    if isinstance(config, list):
-        for item in config:
-            yield from _objects(item, layer)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from salver.errors import InvalidArgument
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node, Tensor
-from salver.graph.op_kinds import HEAVY, SHAPE_READERS
+from salver.graph.op_kinds import HEAVY, IMAGE_DECODERS, SHAPE_READERS
 from salver.graph.rows import keeps_rows_apart
 from salver.savedmodel.signatures import Signature
 
@@ -64,7 +64,7 @@ def facts_about(index: GraphIndex, signature: Signature) -> Facts:
         writes_state=not all(map(_RANDOM.fullmatch, impure)),
         bounded=not any(map(_OPEN_ENDED.fullmatch, ops)) and not _sized_by_values(graph),
         dense=any(node.op in HEAVY for node in graph.nodes),
-        decodes_images=any(re.fullmatch(r"Decode(Jpeg|AndCropJpeg|Png|Image)", op) for op in ops),
+        decodes_images=not ops.isdisjoint(IMAGE_DECODERS),
         row_shapes={alias: feed.shape for alias, feed in graph.feeds.items()} if apart else None,
         needs={alias: _needed_inputs(index, signature, spec.name) for alias, spec in signature.outputs.items()},
         features=parsed_features(graph),

@@ -1,5 +1,6 @@
 """Version folders under a base path."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +21,18 @@ def versions_in(base_path: Path) -> dict[int, Path]:
     """Raises OSError if the base path cannot be listed."""
     folders = (entry.name for entry in base_path.iterdir() if entry.is_dir())
     return {number: base_path / name for number, name in version_names(folders).items()}
+
+
+def is_base_path(folder: Path) -> bool:
+    return any(map(holds_model, versions_in(folder).values()))
+
+
+def models_in(folder: Path) -> list[Path]:
+    """Its SavedModels and base paths. A volume's root also has `.snapshot` and an unreadable `lost+found`."""
+    visible = (path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith("."))
+    return [
+        path for path in visible if os.access(path, os.R_OK | os.X_OK) and (holds_model(path) or is_base_path(path))
+    ]
 
 
 def find_model(path: Path, version: int | None = None) -> Path:

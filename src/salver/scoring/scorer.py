@@ -11,6 +11,7 @@ from salver.model.names import choose_signature, output_aliases
 from salver.scoring.feeding import Feeder, columns_note, features_of, has_batch
 from salver.scoring.job import Chunk, Job, Result, Row, Scored
 from salver.serving.merging import cut, join, may_merge, rows_in
+from salver.wire.dtypes import bytes_in
 
 _MAX_WAITING_BYTES = 32 << 20  # of decoded inputs: a small image file can hold a large array
 _Waiting: TypeAlias = list[tuple[int, Tensors]]  # each row's position in its chunk, and its feeds
@@ -42,7 +43,7 @@ class Scorer:
             results.append(result)
             if feeds is not None:
                 waiting.append((position, feeds))
-                size += sum(map(_bytes_in, feeds.values()))
+                size += sum(map(bytes_in, feeds.values()))
             if size > _MAX_WAITING_BYTES:
                 self._run_all(waiting, results)
                 waiting, size = [], 0
@@ -107,7 +108,3 @@ class Scorer:
             alias: array[0, ...] if self._batched and array.shape[:1] == (1,) else array
             for alias, array in outputs.items()
         }
-
-
-def _bytes_in(array: Any) -> int:
-    return sum(map(len, array.flat)) if array.dtype == object else int(array.nbytes)

@@ -7,7 +7,7 @@ from typing import Any
 
 from salver.errors import InvalidArgument, listing
 from salver.savedmodel.reader import holds_model, no_model_error, unreadable
-from salver.savedmodel.versions import version_names, versions_in
+from salver.savedmodel.versions import is_base_path, models_in, version_names, versions_in
 from salver.server.arguments import Arguments
 from salver.server.flags import Program
 from salver.serving.config_files import read_config
@@ -61,7 +61,7 @@ def _entries_at(text: str) -> list[Entry]:
             raise no_model_error(path)
         if holds_model(path):
             return [_single_version(path)]
-        folders = [path] if _is_base_path(path) else [child for child in sorted(path.iterdir()) if _is_model(child)]
+        folders = [path] if is_base_path(path) else models_in(path)
         if not folders:
             versions = versions_in(path)
             raise no_model_error(versions[max(versions)] if versions else path)
@@ -77,14 +77,3 @@ def _single_version(folder: Path) -> Entry:
             entry = {"name": folder.parent.name or "default", "base_path": str(folder.parent)}
             return entry | {"model_version_policy": {"specific": {"versions": [number]}}}
     return {"name": folder.name, "base_path": str(folder)}
-
-
-def _is_base_path(folder: Path) -> bool:
-    return any(map(holds_model, versions_in(folder).values()))
-
-
-def _is_model(path: Path) -> bool:
-    """A volume's root has folders such as `.snapshot` and an unreadable `lost+found`."""
-    if path.name.startswith(".") or not path.is_dir() or not os.access(path, os.R_OK | os.X_OK):
-        return False
-    return holds_model(path) or _is_base_path(path)

@@ -9,15 +9,15 @@ from typing import Any
 from salver.errors import InvalidArgument
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FlatGraph, GraphIndex, ancestors
+from salver.graph.op_kinds import IMAGE_DECODERS
 from salver.savedmodel.completeness import missing_assets, missing_variables
 from salver.savedmodel.ops import ops_used, package_for
 from salver.savedmodel.reader import holds_model, read_saved_model, unreadable
 from salver.savedmodel.signatures import PREDICT_METHOD, Signature, callable_signatures
-from salver.savedmodel.versions import find_model, version_names, versions_in
+from salver.savedmodel.versions import find_model, models_in, version_names, versions_in
 from salver.wire.messages import Message
 
 _EXAMPLE_PARSERS = frozenset({"ParseExample", "ParseExampleV2", "ParseSingleExample"})
-_IMAGE_DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeGif", "DecodeImage", "DecodeAndCropJpeg"})
 _CONTROL_FLOW = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Case", "StatelessCase"})
 
 
@@ -53,12 +53,8 @@ def models_under(path: Path) -> list[str]:
     """The models' names, if `path` is a folder of base paths or SavedModels."""
     with suppress(OSError):
         if not holds_model(path) and not versions_in(path):
-            return sorted(entry.name for entry in path.iterdir() if _is_model(entry))
+            return [folder.name for folder in models_in(path)]
     return []
-
-
-def _is_model(path: Path) -> bool:
-    return path.is_dir() and (holds_model(path) or any(map(holds_model, versions_in(path).values())))
 
 
 def report_on_files(path: Path, version: int | None) -> Report:
@@ -89,7 +85,7 @@ def _graph_report(meta_graph: Message) -> GraphReport:
         if package := package_for(op):
             packages.setdefault(package, []).append(op)
     # Flattening is the one step whose time grows with the graph, and most graphs need none.
-    index = GraphIndex(meta_graph) if ops & (_EXAMPLE_PARSERS | _IMAGE_DECODERS) else None
+    index = GraphIndex(meta_graph) if ops & (_EXAMPLE_PARSERS | IMAGE_DECODERS) else None
     signatures = {
         name: _signature_report(signature, index)
         for name, signature in callable_signatures(meta_graph.signature_def).items()
@@ -104,7 +100,7 @@ def _signature_report(signature: Signature, index: GraphIndex | None) -> Signatu
     if index is not None and (takes_strings or signature.method_name != PREDICT_METHOD):
         with suppress(InvalidArgument):  # a signature that names absent tensors still gets its table
             graph = FlatGraph(index, signature)
-            examples, images = (_inputs_reaching(graph, ops) for ops in (_EXAMPLE_PARSERS, _IMAGE_DECODERS))
+            examples, images = (_inputs_reaching(graph, ops) for ops in (_EXAMPLE_PARSERS, IMAGE_DECODERS))
             return SignatureReport(signature, parsed_features(graph), examples, images)
     return SignatureReport(signature)
 
