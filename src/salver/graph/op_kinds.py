@@ -29,6 +29,4 @@ PER_IMAGE = ops("""
     ResizeBilinear ResizeNearestNeighbor SpaceToDepth
 """)
 BATCH_NORMS = ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
-IMAGE_DECODERS = frozenset(
-    {"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeImage"}
-)  # each reads a JPEG or a PNG
+IMAGE_DECODERS = ops("DecodeAndCropJpeg DecodeImage DecodeJpeg DecodePng")  # each reads a JPEG or a PNG

@@ -30,9 +30,8 @@ def is_base_path(folder: Path) -> bool:
 def models_in(folder: Path) -> list[Path]:
     """Its SavedModels and base paths. A volume's root also has `.snapshot` and an unreadable `lost+found`."""
     visible = (path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith("."))
-    return [
-        path for path in visible if os.access(path, os.R_OK | os.X_OK) and (holds_model(path) or is_base_path(path))
-    ]
+    readable = (path for path in visible if os.access(path, os.R_OK | os.X_OK))
+    return [path for path in readable if holds_model(path) or is_base_path(path)]
 
 
 def find_model(path: Path, version: int | None = None) -> Path:
