@@ -14,10 +14,11 @@ from salver.api.grpc_call import parse
 from salver.errors import SalverError
 from salver.wire import open_inference_grpc, open_inference_rest
 from salver.wire.dtypes import STRING, Array, string_array
+from salver.wire.json_limits import check_json
+from salver.wire.limits import MAX_RANK, Allowance
 from salver.wire.open_inference_document import fast_document, plain_document
 from salver.wire.open_inference_request import InferRequest
 from salver.wire.open_inference_tensors import DTYPE_OF, from_raw, to_raw
-from salver.wire.tensors import MAX_RANK
 
 _JSON, _BINARY, _GRPC, _RAW = range(4)
 _DTYPES = list(DTYPE_OF.values())
@@ -62,15 +63,16 @@ def check(data: bytes) -> None:
 
 def _compare_readers(text: bytes) -> None:
     try:
+        check_json(text)
         fast = fast_document(text)
-    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError):
+    except (SalverError, ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError):
         return
     assert _outcome(fast) == _outcome(plain_document(text))
 
 
 def _outcome(document: object) -> object:
     try:
-        request = open_inference_rest.request_from(document, memoryview(b""))
+        request = open_inference_rest.request_from(document, memoryview(b""), Allowance())
     except SalverError as error:
         return str(error)
     arrays = {name: _exactly(array) for name, array in request.inputs.items()}
@@ -80,7 +82,7 @@ def _outcome(document: object) -> object:
 def _check_raw(body: bytes) -> None:
     if len(body) >= 2:
         dtype, raw = _DTYPES[body[0] % len(_DTYPES)], body[2:]
-        assert to_raw(from_raw(raw, dtype, (body[1],))) == raw or dtype.name == "bool"
+        assert to_raw(from_raw(raw, dtype, (body[1],), Allowance())) == raw or dtype.name == "bool"
 
 
 def _echo(request: InferRequest) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from fuzz import open_inference as target
-from salver.errors import InvalidArgument
+from salver.errors import InvalidArgument, TooLarge
 from salver.wire import open_inference_grpc, open_inference_rest
 from salver.wire.dtypes import STRING, string_array
+from salver.wire.limits import Allowance
 from salver.wire.open_inference_document import fast_document
 from salver.wire.open_inference_tensors import DATATYPE_OF, DTYPE_OF, datatype_for, from_raw, top_classes
 
@@ -109,6 +111,37 @@ def test_a_damaged_request_is_read_or_refused(seed, edits):
     target.check(seed)
 
 
+ODD_VALUES = [
+    "0",
+    "-0",
+    "-0.0",
+    "1",
+    "1.0",
+    "1e2",
+    "1e39",
+    "-1",
+    "256",
+    "true",
+    "null",
+    '"1"',
+    '"["',
+    "[]",
+    "[1]",
+    "{}",
+]
+ODD_VALUES += [str(2**power + step) for power in (53, 63, 64) for step in (-1, 1)]
+
+
+@pytest.mark.parametrize("datatype", DTYPE_OF)
+def test_the_fast_reader_agrees_with_the_plain_one(datatype):
+    pytest.importorskip("simdjson")
+    form = '{"inputs": [{"name": "x", "datatype": "%s", "shape": [2], "data": [%s, %s]%s}]}'
+    for first, second in product(ODD_VALUES, repeat=2):
+        target.check(b"\0" + (form % (datatype, first, second, "")).encode())
+    for more in ('"data": [3, 4]', '"name": "y"', '"name\\u0000": 1', '"parameters": {"a": 1, "a": [2]}'):
+        target.check(b"\0" + (form % (datatype, 1, 2, f", {more}")).encode())
+
+
 def test_flat_numbers_are_read_with_no_python_object_for_each():
     pytest.importorskip("simdjson")
     for datatype in ("FP32", "FP16", "UINT8", "INT64"):
@@ -117,11 +150,21 @@ def test_flat_numbers_are_read_with_no_python_object_for_each():
         assert DATATYPE_OF[data.dtype.name] == datatype
 
 
+def test_the_inputs_of_a_request_share_one_allowance():
+    def read(*names):
+        inputs = [{"name": name, "datatype": "FP32", "shape": [0, 200], "data": []} for name in names]
+        return open_inference_rest.read_request(json.dumps({"inputs": inputs}).encode(), None, 1500)
+
+    assert read("a").inputs["a"].shape == (0, 200)
+    with pytest.raises(TooLarge, match=r"Input 'b'.* after 800 for other inputs"):
+        read("a", "b")
+
+
 def test_any_byte_but_zero_is_true():
-    assert from_raw(b"\0\1\7", DTYPE_OF["BOOL"], (3,)).tobytes() == b"\0\1\1"
+    assert from_raw(b"\0\1\7", DTYPE_OF["BOOL"], (3,), Allowance()).tobytes() == b"\0\1\1"
 
 
 @pytest.mark.parametrize("raw", [b"", b"\1\0\0", b"\2\0\0\0a", b"\1\0\0\0ab", bytes(8)])
 def test_raw_bytes_must_hold_exactly_their_elements(raw):
     with pytest.raises(InvalidArgument, match="do not hold exactly 1 BYTES"):
-        from_raw(raw, STRING, (1,))
+        from_raw(raw, STRING, (1,), Allowance())

@@ -31,9 +31,9 @@ def binary(raw, **changes):
     return text + raw, {LENGTH: str(len(text))}
 
 
-def infer(server, model="scale", **fields):
+def infer(server, model="scale", metadata=None, **fields):
     request = service_pb2.ModelInferRequest(model_name=model, **fields)
-    return InferResult(service_pb2_grpc.GRPCInferenceServiceStub(server.channel).ModelInfer(request))
+    return InferResult(service_pb2_grpc.GRPCInferenceServiceStub(server.channel).ModelInfer(request, metadata=metadata))
 
 
 @pytest.mark.parametrize("data", [[1, 2, 3, 4.5], [[1, 2], [3, 4.5]]])
@@ -76,7 +76,7 @@ FAULTS = [
     (b'{"inputs": [], "parameters": {"timeout": -1}}', {}, 400, "timeout must be a whole number"),
     (b'{"inputs": [], "outputs": [{"name": "y"}, {"name": "y"}]}', {}, 400, "Name each output once"),
     (json.dumps({"inputs": [X | {"data": [1, 2]}] * 2}).encode(), {}, 400, "Send each input once"),
-    (b"[" * 100_000, {}, 400, "nested too deeply"),
+    (b"[" * 100_000, {}, 400, "limit on depth"),
     (body().replace(b"[1, 2]", b"[" * 500 + b"]" * 500), {}, 400, "limit on a tensor's rank"),
     (body(datatype="float32"), {}, 400, "Give one of BOOL, UINT8"),
     (body(shape=None), {}, 400, "needs a shape"),
@@ -84,7 +84,7 @@ FAULTS = [
     (body(shape=[2.0]), {}, 400, "whole number"),
     (body(shape=[1] * 299 + [2]), {}, 400, "limit on a tensor's rank"),
     (body(shape=[2**40, 2**40]), {}, 400, "but 2 were sent"),
-    (body(shape=[2**40, 2**40, 0], data=[]), {}, 413, "too large, even with no values"),
+    (body(shape=[2**40, 2**40, 0], data=[]), {}, 413, "Even with no values"),
     (body(shape=[2, 3], data=[[1, 2], [3, 4], [5, 6]]), {}, 400, r"nested as \[3,2\]"),
     (body(shape=[300], data=[[1, 2], [], *[3] * 298]), {}, 400, "same length"),
     (body(data=["1", "2"]), {}, 400, "Input 'x': .* without quotes"),
@@ -97,7 +97,7 @@ FAULTS = [
     (*binary(bytes(9), parameters={"binary_data_size": 8}), 400, "1 bytes that no input claims"),
     (*binary(b"\xff" * 8, datatype="BYTES"), 400, "length before it"),
     (*binary(bytes(8), datatype="BYTES", shape=[2**60]), 400, "length before it"),
-    (*binary(b"", shape=[2**40, 2**40, 0]), 413, "too large"),
+    (*binary(b"", shape=[2**40, 2**40, 0]), 413, "Even with no values"),
     (binary(bytes(8))[0], {}, 400, f"give its length in {LENGTH}"),
     (binary(b"\xff" * 8)[0], {}, 400, f"give its length in {LENGTH}"),
     (body(), {LENGTH: "9999"}, 400, "Give the length of the JSON"),
@@ -119,6 +119,18 @@ def test_the_size_limits_hold(guarded_v2):
     for content, encoding in ((large, "identity"), (gzip.compress(large), "gzip")):
         reply = guarded_v2.http.post(INFER, content=content, headers=guarded_v2.bearer | {"content-encoding": encoding})
         assert reply.status_code == 413
+
+
+def test_a_great_many_empty_strings_are_too_large_in_every_form(guarded_v2):
+    count, bearer = 100_000, guarded_v2.bearer
+    strings = {"datatype": "BYTES", "shape": [count]}
+    for content, headers in (binary(bytes(4 * count), **strings), (body(data=[""] * count, **strings), {})):
+        reply = guarded_v2.http.post(INFER, content=content, headers=bearer | headers)
+        assert reply.status_code == 413 and "--max_filled_bytes" in reply.text
+    typed = {"inputs": [X | strings | {"contents": {"bytes_contents": [b""] * count}}]}
+    for fields in (typed, {"inputs": [X | strings], "raw_input_contents": [bytes(4 * count)]}):
+        with pytest.raises(grpc.RpcError, match="--max_filled_bytes"):
+            infer(guarded_v2, metadata=list(bearer.items()), **fields)
 
 
 @pytest.mark.parametrize(
@@ -179,13 +191,13 @@ def test_typed_contents(v2, datatype, field, values):
         ({}, [bytes(8)] * 2, "Send one for each input"),
         ({"shape": [-1, -2]}, [bytes(8)], "real size of every dim"),
         ({"shape": [1] * 300}, [bytes(4)], "limit on a tensor's rank"),
-        ({"shape": [2**40, 2**40, 0]}, [b""], "too large, even with no values"),
+        ({"shape": [2**40, 2**40, 0]}, [b""], "Even with no values"),
     ],
 )
 def test_a_faulty_grpc_request(v2, changes, raws, advice):
     with pytest.raises(grpc.RpcError, match=advice) as caught:
         infer(v2, inputs=[X | changes], raw_input_contents=raws)
-    assert caught.value.code().name == ("RESOURCE_EXHAUSTED" if "too large" in advice else "INVALID_ARGUMENT")
+    assert caught.value.code().name == ("RESOURCE_EXHAUSTED" if "Even with" in advice else "INVALID_ARGUMENT")
 
 
 def test_inferences_are_counted_under_their_model_and_version(v2):

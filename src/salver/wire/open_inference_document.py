@@ -10,7 +10,9 @@ import orjson
 
 from salver.errors import InvalidArgument
 from salver.wire.dtypes import FLOATS, Array
+from salver.wire.json_limits import check_json
 from salver.wire.json_tensors import fits, narrowed
+from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.open_inference_tensors import DTYPE_OF
 
 _HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
@@ -22,7 +24,8 @@ _DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, Ove
 _BINARY_ADVICE = " If tensors follow the JSON, give its length in Inference-Header-Content-Length."
 
 
-def read_document(text: bytes) -> Any:
+def read_document(text: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> Any:
+    check_json(text, max_filled_bytes)
     if _HAS_SIMDJSON and len(text) > _WORTH_SIMDJSON:
         with suppress(*_DOUBTS):
             return fast_document(text)
@@ -34,8 +37,6 @@ def plain_document(text: bytes) -> Any:
         return orjson.loads(text)
     try:
         return json.loads(text.decode("utf-8-sig"))  # slower, but it takes the bare NaN and Infinity that clients write
-    except RecursionError:
-        raise InvalidArgument("The request's JSON is nested too deeply. Send each tensor as one flat list.") from None
     except json.JSONDecodeError as error:
         advice = _BINARY_ADVICE if error.msg == "Extra data" else ""
         reason = f"{error.msg.removesuffix(' at')} at offset {error.pos}.{advice}"

@@ -10,6 +10,7 @@ from salver.errors import InvalidArgument
 from salver.wire.dtypes import STRING, Array, DType, string_array
 from salver.wire.fields import field, field_head
 from salver.wire.json_tensors import fits
+from salver.wire.limits import MAX_FILLED_BYTES, Allowance
 from salver.wire.messages import Message, message_class
 from salver.wire.open_inference_request import InferRequest
 from salver.wire.open_inference_tensors import checked_shape, dtype_for, from_raw, shaped, to_raw
@@ -30,7 +31,8 @@ _CONTENTS: dict[str, tuple[str, Any]] = {
 }
 
 
-def read_request(message: Message) -> InferRequest:
+def read_request(message: Message, max_filled_bytes: int = MAX_FILLED_BYTES) -> InferRequest:
+    allowance = Allowance(max_filled_bytes)
     request, raws = InferRequest(message.id, _parameters(message)), message.raw_input_contents
     tensors = [(tensor, _parameters(tensor)) for tensor in message.inputs]
     # An input in shared memory has no raw entry, and gets an error of its own below.
@@ -41,7 +43,7 @@ def read_request(message: Message) -> InferRequest:
         )
     for position, (tensor, parameters) in enumerate(tensors):
         raw = raws[position] if position < len(raws) else None
-        request.add_input(tensor.name, parameters, partial(_array, tensor, raw))
+        request.add_input(tensor.name, parameters, partial(_array, tensor, raw, allowance))
     for output in message.outputs:
         request.add_output(output.name, _parameters(output))
     return request
@@ -57,13 +59,13 @@ def _value(parameter: Message) -> Any:
     return choice and getattr(parameter, choice)
 
 
-def _array(tensor: Message, raw: bytes | None) -> Array:
+def _array(tensor: Message, raw: bytes | None, allowance: Allowance) -> Array:
     dtype, shape = dtype_for(tensor.datatype), checked_shape(tensor.shape)
     if raw is None:
-        return shaped(_typed_values(tensor, dtype), shape)
+        return shaped(_typed_values(tensor, dtype), shape, allowance)
     if tensor.HasField("contents") and tensor.contents.ListFields():
         raise InvalidArgument("It has both `contents` and an entry in raw_input_contents. Send one of them.")
-    return from_raw(raw, dtype, shape)
+    return from_raw(raw, dtype, shape, allowance)
 
 
 def _typed_values(tensor: Message, dtype: DType) -> Array:

@@ -11,6 +11,7 @@ import orjson
 from salver.errors import InvalidArgument, Unimplemented, clip
 from salver.wire.dtypes import FLOATS, Array, shape_text
 from salver.wire.json_tensors import to_array
+from salver.wire.limits import MAX_FILLED_BYTES, Allowance
 from salver.wire.open_inference_document import read_document
 from salver.wire.open_inference_request import InferRequest, Output, parameter
 from salver.wire.open_inference_tensors import checked_shape, dtype_for, from_raw, shaped, to_raw
@@ -40,9 +41,10 @@ class _BinaryData:
         return taken
 
 
-def read_request(body: bytes, length_header: bytes | None) -> InferRequest:
+def read_request(body: bytes, length_header: bytes | None, max_filled_bytes: int = MAX_FILLED_BYTES) -> InferRequest:
     length = len(body) if length_header is None else _json_length(length_header.strip(), len(body))
-    return request_from(read_document(body[:length]), memoryview(body)[length:])
+    document = read_document(body[:length], max_filled_bytes)
+    return request_from(document, memoryview(body)[length:], Allowance(max_filled_bytes))
 
 
 def _json_length(header: bytes, most: int) -> int:
@@ -56,13 +58,13 @@ def _json_length(header: bytes, most: int) -> int:
     return int(header)
 
 
-def request_from(document: Any, binary_data: memoryview) -> InferRequest:
+def request_from(document: Any, binary_data: memoryview, allowance: Allowance) -> InferRequest:
     if type(document) is not dict or "inputs" not in document:
         raise InvalidArgument(f"The request must be a JSON object with a list of inputs, such as {_FORM}.")
     request, binary = InferRequest(_id(document.get("id")), _parameters(document)), _BinaryData(binary_data)
     for tensor in _named_objects(document, "inputs"):
         parameters = _parameters(tensor)
-        request.add_input(tensor["name"], parameters, partial(_array, tensor, parameters, binary))
+        request.add_input(tensor["name"], parameters, partial(_array, tensor, parameters, binary, allowance))
     if binary.rest:
         raise InvalidArgument(
             f"The body has {len(binary.rest):,} bytes that no input claims. Check each input's binary_data_size."
@@ -98,7 +100,7 @@ def _named_objects(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
     return entries
 
 
-def _array(tensor: dict[str, Any], parameters: Mapping[str, Any], binary: _BinaryData) -> Array:
+def _array(tensor: dict[str, Any], parameters: Mapping[str, Any], binary: _BinaryData, allowance: Allowance) -> Array:
     dtype, dims, data = dtype_for(tensor.get("datatype")), tensor.get("shape"), tensor.get("data")
     if type(dims) is not list:
         raise InvalidArgument("It needs a shape, as a list: [1, 784], or [] for a scalar.")
@@ -106,14 +108,14 @@ def _array(tensor: dict[str, Any], parameters: Mapping[str, Any], binary: _Binar
     if ("binary_data_size" in parameters) == (data is not None):
         raise InvalidArgument("Give its values either in `data` or by the parameter binary_data_size.")
     if data is None:
-        return from_raw(binary.take(parameter(parameters, "binary_data_size", 0)), dtype, shape)
+        return from_raw(binary.take(parameter(parameters, "binary_data_size", 0)), dtype, shape, allowance)
     values = data if type(data) is np.ndarray else to_array(data, dtype)
     if values.ndim > 1 and values.shape != shape[: None if values.size else values.ndim]:
         raise InvalidArgument(
             f"Its data is nested as {shape_text(values.shape)}, but its shape is {shape_text(shape)}. "
             "Nest it as the shape says, or send one flat list."
         )
-    return shaped(values, shape)
+    return shaped(values, shape, allowance)
 
 
 def write_reply(request: InferRequest, model: str, version: int, outputs: Mapping[str, Array]) -> Body:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from salver.errors import InvalidArgument, TooLarge, Unimplemented, clip
+from salver.errors import InvalidArgument, Unimplemented, clip
 from salver.wire.dtypes import BY_NAME, BY_NUMPY, FLOATS, STRING, Array, DType, describe, shape_text, string_array
-from salver.wire.messages import TensorProto
-from salver.wire.tensors import MAX_RANK, from_proto
+from salver.wire.fields import joined
+from salver.wire.limits import MAX_RANK, OBJECT_BYTES, Allowance
 
 DTYPE_OF = {
     "BOOL": BY_NAME["bool"],
@@ -50,37 +50,36 @@ def checked_shape(dims: Sequence[Any]) -> tuple[int, ...]:
     return shape
 
 
-def shaped(values: Array, shape: tuple[int, ...]) -> Array:
+def shaped(values: Array, shape: tuple[int, ...], allowance: Allowance) -> Array:
     """Nothing is filled in, so a shape cannot ask for more memory than its values take."""
     count = math.prod(shape)
     if values.size != count:
         raise InvalidArgument(f"Shape {shape_text(shape)} takes {count:,} values, but {values.size:,} were sent.")
-    if count:
-        return values.reshape(shape)
-    dims = [{"size": size} for size in shape]
-    try:  # ops allocate and loop by an empty tensor's other dims, so every protocol has the same limit on those
-        return from_proto(TensorProto(dtype=BY_NUMPY[values.dtype].number, tensor_shape={"dim": dims}))
-    except TooLarge:
-        raise TooLarge(f"Shape {shape_text(shape)} is too large, even with no values. Make its dims smaller.") from None
+    if not count:  # ops still allocate and loop by the other dims
+        size = math.prod(filter(None, shape)) * values.itemsize
+        allowance.spend(size, f"Even with no values, shape {shape_text(shape)}", "Make its other dims smaller.")
+    return values.reshape(shape)
 
 
-def from_raw(raw: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
+def from_raw(raw: bytes | memoryview, dtype: DType, shape: tuple[int, ...], allowance: Allowance) -> Array:
     """The array may be a read-only view of `raw`."""
     count = math.prod(shape)
     if dtype is STRING:
-        return shaped(_strings_in(bytes(raw), count), shape)
+        return shaped(_strings_in(bytes(raw), count, allowance), shape, allowance)
     if len(raw) != (needed := count * dtype.numpy.itemsize):
         raise InvalidArgument(
             f"{DATATYPE_OF[dtype.name]} of shape {shape_text(shape)} takes {needed:,} bytes, but {len(raw):,} were "
             "sent. Check its shape and datatype."
         )
     if dtype.numpy.kind == "b":  # C++ leaves a bool that is neither 0 nor 1 undefined
-        return shaped(np.frombuffer(raw, np.uint8).astype(bool), shape)
+        return shaped(np.frombuffer(raw, np.uint8).astype(bool), shape, allowance)
     values = np.frombuffer(raw, dtype.numpy)
-    return shaped(values if values.flags.aligned else values.copy(), shape)
+    return shaped(values if values.flags.aligned else values.copy(), shape, allowance)
 
 
-def _strings_in(raw: bytes, count: int) -> Array:
+def _strings_in(raw: bytes, count: int, allowance: Allowance) -> Array:
+    most = min(count, len(raw) // _LENGTH.size)
+    allowance.spend(most * OBJECT_BYTES, f"{most:,} strings", "Send fewer rows at once.")
     elements: list[bytes] = []
     end = 0
     while len(elements) < count and (start := end + _LENGTH.size) <= len(raw):
@@ -96,7 +95,7 @@ def _strings_in(raw: bytes, count: int) -> Array:
 
 def to_raw(array: Array) -> bytes:
     if array.dtype.hasobject:
-        return b"".join([_LENGTH.pack(len(element)) + element for element in array.ravel().tolist()])
+        return joined([_LENGTH.pack(len(element)) + element for element in array.ravel().tolist()])
     return array.tobytes()
 
 

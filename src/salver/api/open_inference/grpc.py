@@ -14,11 +14,13 @@ from salver.errors import SalverError, Unimplemented
 from salver.serving.service import Service
 from salver.wire.messages import Message, message_class
 from salver.wire.open_inference_grpc import ModelInferRequest, read_request, write_reply
+from salver.wire.proto_limits import check_fields
 
 
 class OpenInferenceGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._stopping = service.catalog, service.stopping
+        self._max_filled = service.settings.engines.max_filled_bytes
         # ModelStreamInfer is left out, so that it is refused at once: a handler would wait for the stream's end.
         methods = {
             "ServerLive": Method(self._live, Access.ANYONE),
@@ -35,11 +37,16 @@ class OpenInferenceGrpc:
 
     async def _infer(self, data: bytes, call: GrpcCall) -> bytes:
         large = len(data) > LARGE_REQUEST_BYTES
-        message = await asyncio.to_thread(parse, ModelInferRequest, data) if large else parse(ModelInferRequest, data)
+        message = await asyncio.to_thread(self._parsed, data) if large else self._parsed(data)
         target = self._target(message.model_name, message.model_version, call)
-        request = await asyncio.to_thread(read_request, message) if large else read_request(message)
-        del message  # it holds another copy of the tensors
+        read = partial(read_request, message, self._max_filled)
+        request = await asyncio.to_thread(read) if large else read()
+        del message, read  # they hold another copy of the tensors
         return await infer(self._catalog, target, request, call, call.deadline, write_reply)
+
+    def _parsed(self, data: bytes) -> Message:
+        check_fields(data, ModelInferRequest, self._max_filled)
+        return parse(ModelInferRequest, data)
 
     async def _live(self, data: bytes, call: GrpcCall) -> bytes:
         return _response("ServerLive", live=True)

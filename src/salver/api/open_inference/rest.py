@@ -1,6 +1,7 @@
 """The protocol over REST, under /v2."""
 
 import asyncio
+from functools import partial
 from time import monotonic
 
 import orjson
@@ -15,7 +16,7 @@ from salver.api.settings import ApiSettings
 from salver.errors import FailedPrecondition, InvalidArgument, clip
 from salver.serving.service import Service
 from salver.wire.compression import inflate
-from salver.wire.open_inference_document import plain_document
+from salver.wire.open_inference_document import read_document
 from salver.wire.open_inference_rest import read_request, write_reply
 
 _JSON_LENGTH = b"inference-header-content-length"
@@ -32,6 +33,7 @@ _ABOUT_A_MODEL = {
 class OpenInferenceRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._stopping, self._settings = service.catalog, service.stopping, settings
+        self._max_filled = service.settings.engines.max_filled_bytes
         self._json_headers = JSON + cors_headers(settings)
         self._binary_headers = ((b"content-type", b"application/octet-stream"), *cors_headers(settings))
 
@@ -53,8 +55,8 @@ class OpenInferenceRest:
         timeout = self._settings.rest_timeout
         deadline = None if timeout is None else monotonic() + timeout
         body = await self._inflated(call) if b"content-encoding" in call.headers else call.body
-        length, large = call.headers.get(_JSON_LENGTH), len(body) > LARGE_REQUEST_BYTES
-        request = await asyncio.to_thread(read_request, body, length) if large else read_request(body, length)
+        read = partial(read_request, body, call.headers.get(_JSON_LENGTH), self._max_filled)
+        request = await asyncio.to_thread(read) if len(body) > LARGE_REQUEST_BYTES else read()
         content, json_length = await infer(self._catalog, target, request, call, deadline, write_reply)
         if json_length is None:
             return Reply(200, self._json_headers, content)
@@ -87,7 +89,7 @@ class OpenInferenceRest:
 
 
 def _only_ready(body: bytes) -> bool:
-    options = plain_document(body or b"{}") if len(body) <= _MAX_INDEX_REQUEST_BYTES else None
+    options = read_document(body or b"{}") if len(body) <= _MAX_INDEX_REQUEST_BYTES else None
     ready = options.get("ready", False) if type(options) is dict else None
     if type(ready) is not bool:
         raise InvalidArgument('Send no body for every version, or {"ready": true} for those that take requests.')
