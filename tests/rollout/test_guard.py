@@ -1,4 +1,7 @@
+import os
+import re
 import shutil
+import signal
 
 import httpx
 import numpy as np
@@ -154,9 +157,13 @@ def test_workers_share_their_samples_and_a_hold_outlasts_a_restart(tmp_path):
         operator = Operator(server, base)
         operator.y(1, 2, 3)  # only one worker sees this
         assert "tensor with 3 values" in operator.export(2, 3, *reshaped(1), output="z")
+        (stored,) = (tmp_path / "cache/holds").iterdir()
+        assert b"fails 1 of 1" in stored.read_bytes() and b"3 values" not in stored.read_bytes()
+        aside = stored.rename(tmp_path / "aside")  # a new worker must learn of the hold without it
+        os.kill(int(re.search(r"Started worker 1, process (\d+)", server.log)[1]), signal.SIGKILL)
+        eventually(lambda: "Worker 1 is serving again" in server.log)
         assert [operator.y() for _ in range(12)] == [[2]] * 12
-    (stored,) = (tmp_path / "cache/holds").iterdir()
-    assert b"fails 1 of 1" in stored.read_bytes() and b"3 values" not in stored.read_bytes()
+    aside.rename(stored)
 
     with Server(base, *FLAGS, "--workers=2", env=environment) as server:
         operator = Operator(server, base)
