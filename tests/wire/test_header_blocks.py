@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from salver.wire.header_blocks import HeaderDecoder, encode_headers
 
-NAMES = st.sampled_from([b":path", b"grpc-timeout", b"te", b"x" * 200])
+NAMES = st.sampled_from([b"user-agent", b"grpc-timeout", b"te", b"x" * 200])
 VALUES = st.sampled_from([b"", b"/a", b"trailers", b"y" * 1500]) | st.binary(max_size=200)
 BLOCKS = st.lists(st.tuples(NAMES, VALUES, st.booleans()), max_size=4)
 

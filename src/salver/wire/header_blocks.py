@@ -4,8 +4,10 @@ The tables and the Huffman code are the `hpack` package's. Its decoder is not us
 call's headers than a small model takes to answer.
 """
 
+import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from hpack import HPACKDecodingError
 from hpack.huffman_table import decode_huffman
@@ -18,7 +20,11 @@ MAX_HEADER_BYTES = 64 << 10
 NO_DYNAMIC_TABLE = b"\x20"
 _STATIC = HeaderTable.STATIC_TABLE
 _TABLE_BYTES, _ENTRY_OVERHEAD = 4096, 32
-_REMEMBERED_BLOCKS = 16
+_REMEMBERED_BYTES = 16 << 10  # of blocks and their headers, for each connection
+_NAME = re.compile(rb"[!-9;-@\[-~]+")
+_REQUIRED = (b":method", b":scheme", b":path")
+_PSEUDO = {*_REQUIRED, b":authority"}
+_OF_HTTP1 = {b"connection", b"proxy-connection", b"keep-alive", b"transfer-encoding", b"upgrade"}
 
 
 class HeaderDecoder:
@@ -28,21 +34,24 @@ class HeaderDecoder:
         self._table: deque[tuple[bytes, bytes]] = deque()  # newest first
         self._size, self._capacity = 0, _TABLE_BYTES
         self._known: dict[bytes, dict[bytes, bytes]] = {}  # blocks seen since the table last changed
+        self._known_bytes = 0
 
     def decode(self, block: bytes) -> dict[bytes, bytes]:
-        """Of a repeated name, the last value counts. The caller must not change the result."""
+        """Of a repeated ordinary name, the last value counts. The caller must not change the result."""
         headers = self._known.get(block)
         if headers is None:
-            if len(self._known) >= _REMEMBERED_BLOCKS:
-                self._known.clear()
             headers = self._known[block] = {}  # a block that changes the table forgets itself too
             try:
-                self._read(block, headers)
+                self._known_bytes += self._read(block, headers) + len(block) + _ENTRY_OVERHEAD
             except (IndexError, HPACKDecodingError):
                 raise ValueError("malformed header block") from None
+            if self._known_bytes > _REMEMBERED_BYTES:
+                self._known.clear()
+                self._known_bytes = 0
         return headers
 
-    def _read(self, block: bytes, headers: dict[bytes, bytes]) -> None:
+    def _read(self, block: bytes, headers: dict[bytes, bytes]) -> int:
+        """Gives the size of the headers, as HPACK counts it."""
         position, size = 0, 0
         while position < len(block):
             first = block[position]
@@ -62,10 +71,13 @@ class HeaderDecoder:
                     self._table.appendleft((name, value))
                     self._size += len(name) + len(value) + _ENTRY_OVERHEAD
                     self._evict()
+            if name in headers and name in _PSEUDO:
+                name = b":repeated"  # which no request may have
             headers[name] = value
             size += len(name) + len(value) + _ENTRY_OVERHEAD
             if size > MAX_HEADER_BYTES:
                 raise ValueError(f"headers over the limit of {MAX_HEADER_BYTES} bytes")
+        return size
 
     def _entry(self, index: int) -> tuple[bytes, bytes]:
         if index == 0:
@@ -96,6 +108,18 @@ def _string(block: bytes, position: int) -> tuple[bytes, int]:
         raise IndexError("a string that runs past its block")
     text = block[start : start + length]
     return decode_huffman(text) if block[position] & 0x80 else text, start + length
+
+
+def is_request(headers: Mapping[bytes, bytes]) -> bool:
+    """Whether they can open a stream (RFC 9113, sections 8.2 and 8.3)."""
+    return _are_request_names(tuple(headers)) and bool(headers[b":path"]) and headers.get(b"te") in (None, b"trailers")
+
+
+@lru_cache(maxsize=32)
+def _are_request_names(names: tuple[bytes, ...]) -> bool:
+    ordinary = names[len(_PSEUDO.intersection(names)) :]
+    well_formed = all(map(_NAME.fullmatch, ordinary)) and _OF_HTTP1.isdisjoint(ordinary)
+    return well_formed and all(name in names for name in _REQUIRED)
 
 
 def encode_headers(headers: Iterable[tuple[bytes, bytes]]) -> bytes:

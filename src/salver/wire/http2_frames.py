@@ -26,7 +26,9 @@ class Reason(IntEnum):
     STREAM_CLOSED = 5
     FRAME_SIZE_ERROR = 6
     REFUSED_STREAM = 7
+    CANCEL = 8
     COMPRESSION_ERROR = 9
+    ENHANCE_YOUR_CALM = 11
 
 
 class Violation(Exception):
@@ -69,5 +71,17 @@ def check_control_frame(kind: int, flags: int, stream: int, size: int) -> None:
         raise Violation(f"a frame of type {kind} on stream {stream}")
     if kind in (PUSH_PROMISE, CONTINUATION):
         raise Violation(f"an unexpected frame of type {kind}")
-    if size != FIXED_SIZES.get(kind, size) or (kind == SETTINGS and (size % SETTING.size or (size and flags & ACK))):
+    bad_settings = kind == SETTINGS and (size % SETTING.size or (size and flags & ACK))
+    if size != FIXED_SIZES.get(kind, size) or bad_settings or (kind == GOAWAY and size < 8):
         raise Violation(f"a frame of type {kind} with {size} bytes", Reason.FRAME_SIZE_ERROR)
+
+
+def initial_window_in(settings: bytes) -> int | None:
+    """Checks the payload of a SETTINGS frame, and gives the one setting in it that matters to a server of ours."""
+    window = None
+    for key, value in SETTING.iter_unpack(settings):
+        if (key == ENABLE_PUSH and value > 1) or (key == MAX_FRAME_SIZE and not 2**14 <= value < 2**24):
+            raise Violation(f"setting {key} cannot be {value}")
+        if key == INITIAL_WINDOW_SIZE and (window := value) > MAX_WINDOW:
+            raise Violation("a window over 2^31 - 1", Reason.FLOW_CONTROL_ERROR)
+    return window

@@ -2,14 +2,16 @@
 
 import socket
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 from salver.api.grpc_methods import GrpcMethods
 from salver.api.rest import RestApi
+from salver.server.listeners.capacity import Capacity
 from salver.server.listeners.connections import Connections
 from salver.server.listeners.grpc_http2 import GrpcOverHttp2
 from salver.server.listeners.http1 import Http1Connection
+from salver.server.open_files import room_for_connections
 from salver.server.ports import tcp_listener, unix_listener
 from salver.server.settings import NetworkSettings
 from salver.server.tls import ssl_context
@@ -32,13 +34,22 @@ def grpc_listeners(methods: GrpcMethods, network: NetworkSettings) -> list[Liste
     if sockets and network.use_grpcio:
         from salver.server.listeners.grpc_grpcio import GrpcioListener
 
-        return [GrpcioListener(methods, network)]
+        return [GrpcioListener(methods, network, _capacity(network).max_connections)]
     tls = ssl_context(network.grpc_tls, "h2") if network.grpc_tls else None
-    return [Connections(listen, GrpcOverHttp2(methods).connect, tls) for listen in sockets]
+    return [Connections(listen, GrpcOverHttp2(methods).connect, tls, _capacity(network)) for listen in sockets]
 
 
 def rest_listeners(api: RestApi, network: NetworkSettings) -> list[Listener]:
     if not network.rest_port:
         return []
     tls = ssl_context(network.rest_tls) if network.rest_tls else None
-    return [Connections(partial(tcp_listener, network, network.rest_port), partial(Http1Connection, api=api), tls)]
+    listen = partial(tcp_listener, network, network.rest_port)
+    return [Connections(listen, partial(Http1Connection, api=api), tls, _capacity(network))]
+
+
+@cache
+def _capacity(network: NetworkSettings) -> Capacity:
+    """One for all the ports, as they share the process's files and memory. grpcio keeps a count of its own."""
+    counts = 2 if network.use_grpcio and network.rest_port else 1
+    connections, leaving = room_for_connections(network.max_connections, counts)
+    return Capacity(connections, leaving, network.max_buffered_bytes, network.max_stall_seconds)

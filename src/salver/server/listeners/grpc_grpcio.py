@@ -18,14 +18,15 @@ _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
 class GrpcioListener:
-    def __init__(self, methods: GrpcMethods, network: NetworkSettings) -> None:
-        self._methods, self._network = methods, network
+    def __init__(self, methods: GrpcMethods, network: NetworkSettings, max_connections: int) -> None:
+        self._methods, self._network, self._max_connections = methods, network, max_connections
 
     async def start(self) -> None:
         network = self._network
         options: dict[str, int | str] = {
             "grpc.max_receive_message_length": self._methods.settings.max_request_bytes,
             "grpc.max_send_message_length": -1,
+            "grpc.max_allowed_incoming_connections": self._max_connections,
             **dict(network.grpc_options),
             "grpc.so_reuseport": int(network.shared),  # it is on by default, and would hide a port that is taken
         }

@@ -1,15 +1,18 @@
 """gRPC calls on our own HTTP/2 connections."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 
+from salver.api.access import as_salver_error
 from salver.api.grpc_call import GrpcCall, deadline_after, status_text
 from salver.api.grpc_methods import GrpcMethods
 from salver.api.sizes import check_size
 from salver.errors import InvalidArgument, SalverError
-from salver.server.listeners.connections import Connections
+from salver.server.listeners.buffers import gather
+from salver.server.listeners.connection import Owner
 from salver.server.listeners.errand import Errand
-from salver.server.listeners.http2 import Http2Connection, Receiver, Stream
+from salver.server.listeners.http2 import Http2Connection
+from salver.server.listeners.http2_streams import Receiver, Stream, Streams
 from salver.wire.grpc_framing import ENCODINGS, PREFIX, escaped_message, frame, timeout_seconds, unframe
 from salver.wire.header_blocks import encode_headers
 
@@ -26,114 +29,144 @@ _MAX_STREAMED_BYTES = 1 << 20  # waiting to be read or sent; only reflection and
 
 
 class GrpcOverHttp2:
+    """An Application."""
+
+    not_http2 = _WRONG_PORT_HTTP1
+
     def __init__(self, methods: GrpcMethods) -> None:
         self._methods = methods
 
-    def connect(self, connections: Connections) -> Http2Connection:
-        return Http2Connection(connections, self._open, _WRONG_PORT_HTTP1)
+    def connect(self, owner: Owner) -> Http2Connection:
+        return Http2Connection(owner, self)
 
-    def _open(self, connection: Http2Connection, stream: Stream, headers: Mapping[bytes, bytes]) -> Receiver | None:
+    def refusal(self, error: SalverError) -> bytes:
+        return _START + _status(error)
+
+    def open(self, streams: Streams, stream: Stream) -> Receiver | None:
+        methods, headers = self._methods, stream.headers
         if not headers.get(b"content-type", b"").startswith(b"application/grpc"):
-            connection.send(stream, _WRONG_PORT_HEADERS, _WRONG_PORT, b"")
+            body = b"" if headers[b":method"] == b"HEAD" else _WRONG_PORT
+            streams.send(stream, _WRONG_PORT_HEADERS, body, b"")
             return None
-        methods, path, timeout = (
-            self._methods,
-            headers.get(b":path", b"").decode("latin-1"),
-            headers.get(b"grpc-timeout"),
-        )
+        path, timeout = headers[b":path"].decode("latin-1"), headers.get(b"grpc-timeout")
         deadline = deadline_after(timeout_seconds(timeout)) if timeout else None
-        call = GrpcCall(path, headers, deadline, connection.peer)
+        call = GrpcCall(path, headers, deadline, streams.connection.peer)
         try:
             limit = methods.admit(call)
         except SalverError as error:
-            connection.send(stream, trailers=_START + _status(error))
+            streams.send(stream, trailers=self.refusal(error))
             return None
         kind = _StreamingCall if path in methods.streams else _UnaryCall
-        return kind(methods, connection, stream, call, headers.get(b"grpc-encoding", b""), limit)
+        return kind(methods, streams, stream, call, limit)
 
 
 class _Call:
-    __slots__ = ("_call", "_chunks", "_connection", "_encoding", "_limit", "_methods", "_size", "_stream", "_work")
+    __slots__ = ("_call", "_chunks", "_limit", "_methods", "_size", "_stream", "_streams", "_work")
 
-    def __init__(
-        self, methods: GrpcMethods, connection: Http2Connection, stream: Stream, call: GrpcCall, encoding: bytes,
-        limit: int,
-    ) -> None:  # fmt: skip
-        self._methods, self._connection, self._stream, self._call = methods, connection, stream, call
-        self._encoding, self._limit = encoding, limit
+    def __init__(self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: int) -> None:
+        self._methods, self._streams, self._stream, self._call, self._limit = methods, streams, stream, call, limit
         self._chunks: list[bytes] = []
-        self._size = -PREFIX.size
+        self._size = 0
         self._work: Errand | asyncio.Task[None] | None = None
 
     def abandon(self) -> None:
         if self._work is not None:
             self._work.cancel()
 
+    def fail(self, error: SalverError) -> None:
+        self.abandon()
+        self._end(_status(error))
+
+    def _end(self, trailers: bytes) -> None:
+        self._stream.receiver = None
+        self._chunks.clear()
+        self._streams.send(self._stream, trailers=trailers if self._stream.begun else _START + trailers)
+
     async def _inflated(self, framed: bytes) -> bytes:
+        encoding = self._call.headers.get(b"grpc-encoding", b"")
         limit = min(self._limit, self._methods.settings.max_inflated_bytes)
         if len(framed) < _SMALL_COMPRESSED_BYTES:
-            return unframe(framed, self._encoding, limit)
-        return await asyncio.to_thread(unframe, framed, self._encoding, limit)
+            return unframe(framed, encoding, limit)
+        return await asyncio.to_thread(unframe, framed, encoding, limit)
 
 
 class _UnaryCall(_Call):
     __slots__ = ()
+    lasting = False
 
     def received(self, data: bytes, ended: bool) -> None:
-        self._chunks.append(data)
+        chunks = self._chunks
+        if chunks:
+            gather(chunks, data)
+        else:
+            chunks.append(data)
         self._size += len(data)
-        if ended or self._size > self._limit:
+        if ended:
             start = Errand if self._call.path in self._methods.inferences else asyncio.create_task
-            self._stream.receiver = self if ended else None
             self._work = start(self._answer())
+        elif self._size >= PREFIX.size:  # `gather` has put all of the prefix in the first chunk
+            try:
+                check_size(max(PREFIX.unpack_from(chunks[0])[1], self._size - PREFIX.size), self._limit)
+            except SalverError as error:
+                self.fail(error)
+
+    def buffered_bytes(self) -> int:
+        return self._size if self._chunks else 0
 
     async def _answer(self) -> None:
         try:
-            check_size(self._size, self._limit)
+            check_size(self._size - PREFIX.size, self._limit)
             data = b"".join(self._chunks)
             self._chunks.clear()
-            data = await self._inflated(data) if data and data[0] else unframe(data, self._encoding, 0)
-            reply = await self._methods.answer(data, self._call)
-        except SalverError as error:
-            self._connection.send(self._stream, trailers=_START + _status(error))
+            data = await self._inflated(data) if data and data[0] else unframe(data, b"", 0)
+            reply = frame(await self._methods.answer(data, self._call))
+        except (SalverError, MemoryError) as error:
+            self._end(_status(as_salver_error(error)))
         else:
-            self._connection.send(self._stream, _START, frame(reply), _OK)
+            self._streams.send(self._stream, _START, reply, _OK)
 
 
 class _StreamingCall(_Call):
     __slots__ = ("_arrived", "_pending")
+    lasting = True
+
+    def __init__(self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: int) -> None:
+        super().__init__(methods, streams, stream, call, limit)
+        self._pending, self._arrived = bytearray(), asyncio.Event()
 
     def received(self, data: bytes, ended: bool) -> None:
-        if self._work is None:
-            self._pending, self._arrived = bytearray(), asyncio.Event()
-            self._connection.send(self._stream, _START)
-            self._work = asyncio.create_task(self._answer())
         self._pending += data
         self._arrived.set()
         if len(self._pending) > _MAX_STREAMED_BYTES:
-            self.abandon()
-            self._end(InvalidArgument(f"Over {_MAX_STREAMED_BYTES:,} bytes, the limit, wait on this stream."))
+            self.fail(InvalidArgument(f"Over {_MAX_STREAMED_BYTES:,} bytes, the limit, wait on this stream."))
+        elif self._work is None:
+            self._work = asyncio.create_task(self._answer())
+            self._streams.send(self._stream, _START)
+
+    def buffered_bytes(self) -> int:
+        return len(self._pending)
+
+    def abandon(self) -> None:
+        super().abandon()
+        self._pending.clear()
 
     async def _answer(self) -> None:
         try:
             async for reply in self._methods.stream(self._messages(), self._call):
-                self._connection.send(self._stream, data=frame(reply))
-                if sum(map(len, self._stream.unsent or ())) > _MAX_STREAMED_BYTES:
+                self._streams.send(self._stream, data=frame(reply))
+                if len(self._stream.unsent) > _MAX_STREAMED_BYTES:
                     raise InvalidArgument("The caller does not read this stream's replies.")
         except SalverError as error:
-            self._end(error)
+            self._end(_status(error))
         else:
-            self._end(None)
-
-    def _end(self, error: SalverError | None) -> None:
-        self._stream.receiver = None
-        self._connection.send(self._stream, trailers=_OK if error is None else _status(error))
+            self._end(_OK)
 
     async def _messages(self) -> AsyncIterator[bytes]:
         pending = self._pending
         while True:
-            if len(pending) >= PREFIX.size and len(pending) >= (end := PREFIX.size + PREFIX.unpack_from(pending)[1]):
-                check_size(end - PREFIX.size, self._limit)
+            size = PREFIX.unpack_from(pending)[1] if len(pending) >= PREFIX.size else 0
+            check_size(size, self._limit)
+            if len(pending) >= (end := PREFIX.size + size):
                 framed = bytes(pending[:end])
                 del pending[:end]
                 yield await self._inflated(framed)

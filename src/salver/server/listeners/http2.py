@@ -5,16 +5,20 @@ lone caller the two hand-overs cost more than all the rest of a small request.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
+from time import monotonic
 from typing import Protocol
 
-from salver.server.listeners.connections import Connection, Connections
+from salver.errors import SalverError, Unavailable
+from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
+from salver.server.listeners.http2_streams import Receiver, Stream, Streams
 from salver.wire import http2_frames as h2
-from salver.wire.header_blocks import MAX_HEADER_BYTES, NO_DYNAMIC_TABLE, HeaderDecoder
+from salver.wire.header_blocks import MAX_HEADER_BYTES, HeaderDecoder, is_request
 from salver.wire.http2_frames import END_HEADERS, END_STREAM, MAX_FRAME_BYTES, Reason, Violation, frame
 
 MAX_STREAMS = 4096
+MAX_IDLE_FRAMES = 10_000  # in a second with no new call. Resets do not count: a burst of expired deadlines is no abuse
 _WINDOW = 1 << 30  # requests are taken in as they come, and limited by their size, so this only has to be ample
 _WELCOME = h2.settings_frame(
     {
@@ -24,50 +28,43 @@ _WELCOME = h2.settings_frame(
     }
 ) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW)
 _FAREWELL = b"farewell"
-_head = h2.HEAD.pack  # as `frame` does, for the three frames of every reply
+_PREFACE_SECONDS = 120
+_BYTES_BETWEEN_LOOKS = 256  # at the clock, which a small call thus never pays for
 
 
-class Receiver(Protocol):
-    """What the application keeps for one stream."""
+class Application(Protocol):
+    not_http2: bytes  # the whole reply to a peer that speaks something else
 
-    def received(self, data: bytes, ended: bool) -> None: ...
+    def open(self, streams: Streams, stream: Stream) -> Receiver | None: ...
 
-    def abandon(self) -> None:
-        """The caller has gone."""
-
-
-class Stream:
-    __slots__ = ("id", "receiver", "receiving", "trailers", "unsent", "window")
-
-    def __init__(self, number: int, window: int) -> None:
-        self.id, self.window, self.receiving = number, window, True
-        self.receiver: Receiver | None = None
-        self.unsent: deque[memoryview] | None = None  # what waits for the peer's window to open
-        self.trailers: bytes | None = None
-
-
-Application = Callable[["Http2Connection", Stream, Mapping[bytes, bytes]], Receiver | None]
+    def refusal(self, error: SalverError) -> bytes:
+        """One encoded block, which is all of the reply."""
 
 
 class Http2Connection(Connection):
-    def __init__(self, connections: Connections, application: Application, not_http2: bytes) -> None:
-        """`not_http2` is the whole reply to a peer that speaks something else."""
-        super().__init__(connections)
-        self._application, self._not_http2 = application, not_http2
-        self._decoder, self._streams = HeaderDecoder(), dict[int, Stream]()
-        self._held: dict[int, Stream] = {}  # those with something unsent
-        self._unread, self._greeted = b"", False
-        self._partial_block: tuple[int, int, bytes] | None = None  # stream, flags, and the block so far
+    def __init__(self, owner: Owner, application: Application) -> None:
+        super().__init__(owner, _PREFACE_SECONDS)
+        self._application, self._decoder, self._streams = application, HeaderDecoder(), Streams(self)
+        self._open = self._streams.open
+        self._unread, self._greeted, self._winding_down = b"", False, False
+        self._partial_block: tuple[int, int, bytearray] | None = None  # stream, flags, and the block so far
+        self._checked_headers: Mapping[bytes, bytes] | None = None  # the decoder gives the same object again
         self._last_stream = self._unacknowledged = 0
-        self._window = self._stream_window = h2.DEFAULT_WINDOW
-        self._block_prefix, self._closing = NO_DYNAMIC_TABLE, False
+        self._idle_frames = self._idle_since_stream = 0
 
     def data_received(self, data: bytes) -> None:
         if self._unread:
             data = self._unread + data
-        position, size = 0 if self._greeted else self._greet(data), len(data)
+        position, size, last_before = 0 if self._greeted else self._greet(data), len(data), self._last_stream
+        next_look, turn_ends = _BYTES_BETWEEN_LOOKS, 0.0
         try:
             while size - position >= h2.HEAD_BYTES and self._greeted:
+                if position > next_look:
+                    next_look, now = position + _BYTES_BETWEEN_LOOKS, monotonic()
+                    if now > (turn_ends := turn_ends or now + TURN_SECONDS):
+                        self.transport.pause_reading()
+                        self.ask_for_a_turn()
+                        break
                 word, flags, number = h2.HEAD.unpack_from(data, position)
                 length, start = word >> 8, position + h2.HEAD_BYTES
                 if length > MAX_FRAME_BYTES:
@@ -77,17 +74,22 @@ class Http2Connection(Connection):
                 position = start + length
                 self._on_frame(word & 255, flags, number & h2.STREAM_MASK, data[start:position])
         except Violation as violation:
-            self._write(h2.goaway_frame(self._last_stream, violation.reason, str(violation)))
-            self.transport.close()
+            return self._go_away(violation.reason, str(violation))
         self._unread = data[position:]
+        if self._open:
+            self._streams.weigh_after_read(last_before)
+        if self.congested and not self.is_ending():  # a peer that does not read its answers gets no more
+            self.transport.pause_reading()
+        return None
 
     def _greet(self, data: bytes) -> int:
         if data.startswith(h2.PREFACE):
-            self._greeted, self.patience = True, None  # a gRPC client keeps its channel for as long as it likes
-            self._write(_WELCOME)
+            self._greeted, self.idle_seconds = True, math.inf  # a gRPC client keeps its channel for as long as it likes
+            self.write(_WELCOME)
             return len(h2.PREFACE)
         if not h2.PREFACE.startswith(data):
-            self.refuse(self._not_http2)
+            self.hang_up(self._application.not_http2)
+            return len(data)
         return 0
 
     def _on_frame(self, kind: int, flags: int, number: int, payload: bytes) -> None:
@@ -96,7 +98,7 @@ class Http2Connection(Connection):
         elif kind == h2.DATA:
             self._unacknowledged += len(payload)
             if self._unacknowledged > _WINDOW // 2:
-                self._write(h2.number_frame(h2.WINDOW_UPDATE, 0, self._unacknowledged))
+                self.write(h2.number_frame(h2.WINDOW_UPDATE, 0, self._unacknowledged))
                 self._unacknowledged = 0
             self._on_data(number, h2.content_of(kind, flags, payload) if flags & h2.PADDED else payload, flags)
         elif kind == h2.HEADERS:
@@ -104,7 +106,7 @@ class Http2Connection(Connection):
             if flags & END_HEADERS:
                 self._on_headers(number, flags, block)
             else:
-                self._partial_block = (number, flags, block)
+                self._partial_block = (number, flags, bytearray(block))
         else:
             h2.check_control_frame(kind, flags, number, len(payload))
             self._on_control(kind, flags, number, payload)
@@ -112,11 +114,13 @@ class Http2Connection(Connection):
     def _on_continuation(self, kind: int, flags: int, number: int, payload: bytes) -> None:
         assert self._partial_block is not None
         first_number, first_flags, block = self._partial_block
+        block += payload
         if kind != h2.CONTINUATION or number != first_number or len(block) > MAX_HEADER_BYTES:
             raise Violation(f"headers that are interrupted, or over the limit of {MAX_HEADER_BYTES} bytes")
-        self._partial_block = None if flags & END_HEADERS else (number, first_flags, block + payload)
+        self._count_idle_frame()
         if flags & END_HEADERS:
-            self._on_headers(number, first_flags, block + payload)
+            self._partial_block = None
+            self._on_headers(number, first_flags, bytes(block))
 
     def _on_headers(self, number: int, flags: int, block: bytes) -> None:
         try:
@@ -125,148 +129,137 @@ class Http2Connection(Connection):
             raise Violation(str(error), Reason.COMPRESSION_ERROR) from None
         if not number & 1:
             raise Violation("a client's streams have odd numbers")
-        if number > self._last_stream:
-            self._last_stream = number
-            if self._closing or len(self._streams) >= MAX_STREAMS:
-                return self._write(h2.number_frame(h2.RST_STREAM, number, Reason.REFUSED_STREAM))
-            stream = self._streams[number] = Stream(number, self._stream_window)
-            stream.receiver = self._application(self, stream, headers)
-        return self._on_data(number, b"", flags) if flags & END_STREAM else None
+        if number <= self._last_stream:
+            return self._on_trailers(number, flags, headers)
+        self._last_stream, self.quiet, streams = number, 0, self._streams
+        if headers is not self._checked_headers:
+            if not is_request(headers):
+                return self.write(h2.number_frame(h2.RST_STREAM, number, Reason.PROTOCOL_ERROR))
+            self._checked_headers = headers
+        if self.refusal is not None or streams.closing or len(self._open) >= MAX_STREAMS:
+            return self._turn_away(number)
+        stream = self._open[number] = Stream(number, streams.initial_window, headers)
+        stream.receiving = not flags & END_STREAM
+        stream.receiver = self._application.open(streams, stream)
+        if not stream.receiving and stream.receiver is not None:
+            stream.receiver.received(b"", True)
+        return None
+
+    def _turn_away(self, number: int) -> None:
+        if self._streams.closing:
+            return self.write(h2.number_frame(h2.RST_STREAM, number, Reason.REFUSED_STREAM))
+        error = self.refusal or Unavailable(
+            f"This connection has {MAX_STREAMS} calls, the limit. Open another channel."
+        )
+        self._streams.turn_away(number, self._application.refusal(error))
+        return None if self.refusal is None else self.wind_down()
+
+    def _on_trailers(self, number: int, flags: int, trailers: Mapping[bytes, bytes]) -> None:
+        is_malformed = not flags & END_STREAM or any(name.startswith(b":") for name in trailers)
+        stream = self._open.get(number)
+        if stream is None and is_malformed:
+            raise Violation(f"stream {number} is closed, and cannot be opened")
+        if stream is not None and stream.receiving and is_malformed:
+            self._streams.reset(stream, Reason.PROTOCOL_ERROR)
+        else:
+            self._on_data(number, b"", flags)
 
     def _on_data(self, number: int, data: bytes, flags: int) -> None:
-        stream = self._streams.get(number)
+        stream = self._open.get(number)
+        if not data and (stream is None or not flags & END_STREAM):
+            self._count_idle_frame()
         if stream is None:  # what was on its way when we ended a stream is dropped
             self._require_opened(number)
         elif not stream.receiving:
-            self._reset(stream, Reason.STREAM_CLOSED)
+            self._streams.reset(stream, Reason.STREAM_CLOSED)
         else:
             stream.receiving = not flags & END_STREAM
+            if stream.wait is not None:
+                self._streams.changed.add(stream)
             if stream.receiver is not None:
                 stream.receiver.received(data, not stream.receiving)
 
     def _require_opened(self, number: int) -> None:
-        if not 0 < number <= self._last_stream:
+        if number > self._last_stream or not number & 1:
             raise Violation(f"stream {number} was never opened")
 
     def _on_control(self, kind: int, flags: int, number: int, payload: bytes) -> None:
         if kind == h2.WINDOW_UPDATE:
-            self._widen(number, int.from_bytes(payload) & h2.MAX_WINDOW)
-        elif kind == h2.PING and not flags & h2.ACK:
-            self._write(frame(kind, h2.ACK, 0, payload))
-        elif kind == h2.PING and payload == _FAREWELL and not self._closing:
-            self._closing = True
-            self._write(h2.goaway_frame(self._last_stream, Reason.NO_ERROR))
-            self._close_if_done()
-        elif kind == h2.RST_STREAM:
-            self._require_opened(number)
-            if number in self._streams:
-                self._abandon(self._streams[number])
+            return self._widen(number, int.from_bytes(payload) & h2.MAX_WINDOW)
+        if kind == h2.RST_STREAM:
+            return self._streams.abandon(self._open[number]) if number in self._open else self._require_opened(number)
+        self._count_idle_frame()
+        if kind == h2.PING and not flags & h2.ACK:
+            self.write(frame(kind, h2.ACK, 0, payload))
+        elif kind == h2.PING and payload == _FAREWELL and self._winding_down:
+            self._name_last_stream()
         elif kind == h2.SETTINGS and not flags & h2.ACK:
-            for key, value in h2.SETTING.iter_unpack(payload):
-                self._on_setting(key, value)
-            self._write(frame(kind, h2.ACK, 0))
-            self._send_held()
-
-    def _on_setting(self, key: int, value: int) -> None:
-        if (key == h2.ENABLE_PUSH and value > 1) or (key == h2.MAX_FRAME_SIZE and not 2**14 <= value < 2**24):
-            raise Violation(f"setting {key} cannot be {value}")
-        if key == h2.INITIAL_WINDOW_SIZE and value != self._stream_window:
-            for stream in self._streams.values():
-                stream.window = _widened(stream.window, value - self._stream_window)
-            self._stream_window = _widened(0, value)
+            if (window := h2.initial_window_in(payload)) is not None:
+                self._streams.set_initial_window(window)
+            self.write(frame(kind, h2.ACK, 0))
+            self._streams.flush()
+        return None
 
     def _widen(self, number: int, amount: int) -> None:
         if not amount:
             raise Violation("a window update of 0")
         if not number:
-            self._window = _widened(self._window, amount)
-        elif number in self._streams:
-            self._streams[number].window = _widened(self._streams[number].window, amount)
+            self._streams.widen_connection(amount)
+        elif number in self._open:
+            self._streams.widen(self._open[number], amount)
         else:
             self._require_opened(number)
-        self._send_held()
 
-    def send(self, stream: Stream, headers: bytes = b"", data: bytes = b"", trailers: bytes | None = None) -> None:
-        """`headers` and `trailers` are encoded blocks that fit a frame. Trailers, even empty ones, end the stream."""
-        number, size = stream.id, len(data)
-        if number not in self._streams:
-            return
-        if headers and self._block_prefix:
-            headers, self._block_prefix = self._block_prefix + headers, b""
-        start = _head(len(headers) << 8 | h2.HEADERS, END_HEADERS, number) + headers if headers else b""
-        if trailers and 0 < size <= MAX_FRAME_BYTES and self._window >= size <= stream.window and not stream.unsent:
-            self._window -= size
-            return self._finish(stream, start + _head(size << 8 | h2.DATA, 0, number) + data, trailers)
-        self._write(start)
-        stream.unsent, stream.trailers = stream.unsent or deque(), trailers
-        stream.unsent += [memoryview(data)] if data else []
-        self._held[number] = stream
-        return self._send_held()
+    def _count_idle_frame(self) -> None:
+        """Of the kinds that cost us work and bring no call nearer to its end (section 10.5)."""
+        if self._idle_since_stream != self._last_stream:
+            self._idle_frames, self._idle_since_stream = 0, self._last_stream
+        self._idle_frames += 1
+        if self._idle_frames > MAX_IDLE_FRAMES:
+            raise Violation(f"over {MAX_IDLE_FRAMES} frames a second that carry no call", Reason.ENHANCE_YOUR_CALM)
 
-    def _send_held(self) -> None:
-        for stream in list(self._held.values()):
-            frames, unsent = [], stream.unsent
-            while unsent and (size := min(MAX_FRAME_BYTES, self._window, stream.window, len(unsent[0]))) > 0:
-                data = unsent.popleft()
-                frames.append(frame(h2.DATA, 0, stream.id, data[:size]))
-                self._window, stream.window = self._window - size, stream.window - size
-                unsent.extendleft([data[size:]] if size < len(data) else [])
-            self._write(b"".join(frames))
-            if not unsent:
-                del self._held[stream.id]
-                if stream.trailers is not None:
-                    self._finish(stream, b"", stream.trailers)
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        asyncio.get_running_loop().call_soon(self._streams.flush)
 
-    def _finish(self, stream: Stream, start: bytes, trailers: bytes) -> None:
-        if trailers and self._block_prefix:
-            trailers, self._block_prefix = self._block_prefix + trailers, b""
-        if trailers:
-            end = _head(len(trailers) << 8 | h2.HEADERS, END_HEADERS | END_STREAM, stream.id) + trailers
-        else:
-            end = frame(h2.DATA, END_STREAM, stream.id)
-        if stream.receiving:  # an early answer; the rest of the request is not wanted
-            end += h2.number_frame(h2.RST_STREAM, stream.id, Reason.NO_ERROR)
-        self._write(start + end)
-        del self._streams[stream.id]
-        stream.receiver = None
-        if self._closing:
-            self._close_if_done()
+    def is_busy(self) -> bool:
+        return self._streams.is_any_being_answered()
 
-    def _reset(self, stream: Stream, reason: Reason) -> None:
-        self._write(h2.number_frame(h2.RST_STREAM, stream.id, reason))
-        self._abandon(stream)
+    def tick(self) -> None:
+        self._idle_frames = 0
+        self._streams.tick()
+        super().tick()
 
-    def _abandon(self, stream: Stream) -> None:
-        del self._streams[stream.id]
-        self._held.pop(stream.id, None)
-        receiver, stream.receiver = stream.receiver, None
-        if receiver is not None:
-            receiver.abandon()
-        self._close_if_done()
+    def dismiss(self, error: SalverError) -> None:
+        if not self._greeted:
+            return self.transport.close()
+        for stream in list(self._open.values()):
+            self._streams.fail(stream, error)
+        return self._go_away(Reason.NO_ERROR, str(error))
 
-    def _close_if_done(self) -> None:
-        if self._closing and not self._streams:
-            self.transport.close()
-
-    def _write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(data)
+    def _go_away(self, reason: Reason, text: str) -> None:
+        self.hang_up(h2.goaway_frame(self._last_stream, reason, text))
+        self._forget()
 
     def wind_down(self) -> None:
         """A warning first. The last stream is named a round trip later, so that no call on its way is refused."""
-        if self._greeted:
-            self._write(h2.goaway_frame(h2.STREAM_MASK, Reason.NO_ERROR) + frame(h2.PING, 0, 0, _FAREWELL))
-            asyncio.get_running_loop().call_later(1, self._on_control, h2.PING, h2.ACK, 0, _FAREWELL)
-        else:
+        if not self._greeted:
             self.transport.close()
+        elif not self._winding_down:
+            self._winding_down = True
+            self.write(h2.goaway_frame(h2.STREAM_MASK, Reason.NO_ERROR) + frame(h2.PING, 0, 0, _FAREWELL))
+            asyncio.get_running_loop().call_later(1, self._name_last_stream)
+
+    def _name_last_stream(self) -> None:
+        if not self._streams.closing:
+            self.write(h2.goaway_frame(self._last_stream, Reason.NO_ERROR))
+            self._streams.close_when_done()
 
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
-        for stream in list(self._streams.values()):
-            self._abandon(stream)
+        self._forget()
 
-
-def _widened(window: int, amount: int) -> int:
-    if window + amount > h2.MAX_WINDOW:
-        raise Violation("a window over 2^31 - 1", Reason.FLOW_CONTROL_ERROR)
-    return window + amount
+    def _forget(self) -> None:
+        self._unread, self._partial_block = b"", None
+        for stream in list(self._open.values()):
+            self._streams.abandon(stream)
