@@ -9,6 +9,7 @@ import h2.config
 import h2.connection
 import h2.events
 import h2.settings
+import hpack
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -137,6 +138,8 @@ def everything_said_to(server, data):
         (frames.frame(frames.HEADERS, 4, 1, b"\xff\x7f"), b"malformed header block"),
         (frames.frame(frames.HEADERS, 12, 1, b"\x09\x82"), b"more padding than payload"),
         (frames.frame(frames.HEADERS, 0, 1, b"\x82") + frames.frame(frames.PING, 0, 0, bytes(8)), b"interrupted"),
+        (frames.frame(frames.HEADERS, 4, 3, b"\x82") + frames.frame(frames.HEADERS, 4, 1, b"\x82"), b"1 is closed"),
+        (frames.frame(frames.GOAWAY, 0, 0, b"short"), b"with 5 bytes"),
         (frames.frame(frames.PING, 0, 0, b"short"), b"with 5 bytes"),
         (frames.number_frame(frames.WINDOW_UPDATE, 0, 2**31 - 1), b"a window over"),
         (frames.settings_frame({frames.MAX_FRAME_SIZE: 1}), b"setting 5 cannot be 1"),
@@ -149,9 +152,7 @@ def test_a_breach_of_the_protocol_is_named_and_ends_the_connection(server, data,
 FRAMES = st.builds(
     frames.frame, st.integers(0, 10), st.sampled_from([0, 1, 4, 5, 8, 37]), st.integers(0, 3), st.binary(max_size=9)
 )
-OPENING = frames.frame(
-    frames.HEADERS, 4, 1, b"\x04" + bytes([len(PREDICT)]) + PREDICT.encode() + b"\x5f\x10application/grpc"
-)
+OPENING = frames.frame(frames.HEADERS, 4, 1, hpack.Encoder().encode(HEADERS))
 
 
 @settings(max_examples=200)
