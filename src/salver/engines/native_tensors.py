@@ -12,13 +12,15 @@ import numpy as np
 from salver.engines.native import Pointer, api, buffer_of, checked
 from salver.errors import InvalidArgument, Unimplemented
 from salver.wire.dtypes import STRING, Array, DType, shape_text, string_array
-from salver.wire.tensors import MAX_RANK, to_bytes
+from salver.wire.limits import MAX_RANK
+from salver.wire.tensors import to_bytes
 
 # All of memory as one buffer: slicing it is much quicker than any ctypes call that makes a view.
 _ALL_MEMORY = memoryview((ctypes.c_ubyte * sys.maxsize).from_address(0))
 # A TF_TString (ctstring_internal.h). The low two bits of its first byte are 0 when the text follows in place, and
 # the other six then hold its length.
 _STRING_CELL = np.dtype("V24")
+_MOST_ELEMENTS = 2**40  # counting every dim but those of 0, which do not keep the others from overflowing
 
 
 def _memory(address: int, size: int) -> memoryview:
@@ -33,14 +35,18 @@ def to_native(array: Array, dtype: DType) -> tuple[Pointer, Array | None]:
         return _string_tensor(array), None
     tensor, view = tf.AllocateTensor(dtype.number, dims, array.ndim, array.nbytes), None
     if array.size:
-        view = np.ndarray(array.shape, dtype.numpy, _memory(tf.TensorData(tensor), array.nbytes))
+        address = tf.TensorData(tensor) if tensor else None
+        if address is None:  # which is all that TensorFlow says when it has no memory
+            tf.DeleteTensor(tensor)
+            raise MemoryError(f"TensorFlow could not allocate {array.nbytes:,} bytes for an input.")
+        view = np.ndarray(array.shape, dtype.numpy, _memory(address, array.nbytes))
         view[...] = array
     return tensor, view
 
 
 @lru_cache(maxsize=256)
 def _packed_dims(shape: tuple[int, ...]) -> bytes:
-    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) >= 2**40:
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) >= _MOST_ELEMENTS:
         raise InvalidArgument(f"A tensor of shape {shape_text(shape[:MAX_RANK])} is too large, or of too high a rank.")
     return struct.pack(f"{len(shape)}q", *shape)
 
@@ -69,6 +75,8 @@ def from_native(tensor: Pointer, dtype: DType) -> Array:
     if len(shape) > MAX_RANK:
         raise Unimplemented(f"An output has a rank over {MAX_RANK}, so it cannot be sent.")
     if count == 0:
+        if math.prod(filter(None, shape)) >= _MOST_ELEMENTS:
+            raise InvalidArgument(f"An output of shape {shape_text(shape)} is too large, though it is empty.")
         return np.empty(shape, dtype.numpy)
     if dtype is STRING:
         return _strings_in(bytes(_memory(tf.TensorData(tensor), count * _STRING_CELL.itemsize)), shape)

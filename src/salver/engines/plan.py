@@ -9,6 +9,7 @@ from salver.errors import InvalidArgument, SalverError, clip, listing
 from salver.graph.facts import Facts
 from salver.savedmodel.signatures import Signature
 from salver.wire.dtypes import BY_NUMPY, Array, describe
+from salver.wire.example_lengths import check_example_lengths
 from salver.wire.tensors import from_proto
 
 Tensors: TypeAlias = Mapping[str, Array]
@@ -59,6 +60,10 @@ class Plan:
         """`crowded` says that other runs want the cores too. `timeout`, in seconds, stops only open-ended graphs."""
         if self._defaults:
             inputs = {**self._defaults, **inputs}
+        if self.facts.features:
+            for array in inputs.values():
+                if array.dtype.hasobject:
+                    check_example_lengths(array)
         route, shortcut = self.route, self.route.shortcut
         if shortcut is not None and (outputs := shortcut.run(self, inputs, crowded, timeout)) is not None:
             return outputs

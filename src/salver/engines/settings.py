@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from salver.savedmodel.reader import SERVE_TAGS
+from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.messages import ConfigProto
 
 EngineChoice: TypeAlias = Literal["auto", "tensorflow", "openvino"]
@@ -41,6 +42,7 @@ class EngineSettings:
     prefer_tflite: bool = False
     tflite_interpreters: int = 0  # 0 for one on each usable CPU
     op_libraries: tuple[str, ...] = ()  # paths of `.so` files, or names of packages
+    max_filled_bytes: int = MAX_FILLED_BYTES  # for one request, whether a caller's or a warm-up file's
 
     @property
     def threads(self) -> int:

@@ -82,6 +82,8 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
              ours=True, limits=(1 << 20, 2**63 - 1)),
         Flag("max_stall_seconds", 60, "Longest that a caller may stall while it sends a request or reads a reply.",
              ours=True, limits=_COUNT),
+        Flag("max_filled_bytes", 256 << 20, "What a request may grow by: repeated values, and 64 a string or list.",
+             ours=True, limits=(1 << 20, 2**40)),
         Flag("max_waiting_requests", 1024, "Requests that may wait for one signature; more get UNAVAILABLE.",
              ours=True, limits=_COUNT),
         Flag("max_waiting_bytes", 1 << 30, "Size of the inputs that may wait for one signature; more get UNAVAILABLE.",

@@ -28,7 +28,11 @@ _HONOURED_FIELDS = {
 
 def serving_settings(arguments: Arguments) -> ServingSettings:
     settings = ServingSettings(
-        engines=EngineSettings(engine=arguments["engine"], op_libraries=_words(arguments["load_ops"])),
+        engines=EngineSettings(
+            engine=arguments["engine"],
+            op_libraries=_words(arguments["load_ops"]),
+            max_filled_bytes=arguments["max_filled_bytes"],
+        ),
         check_method_names=arguments["enable_signature_method_name_check"],
         merge_requests=arguments["merge_requests"],
         max_waiting_requests=arguments["max_waiting_requests"],

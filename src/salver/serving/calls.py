@@ -1,6 +1,8 @@
 """TF Serving's request messages, run on a borrowed model. gRPC and warm-up files both speak in these."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from salver.errors import InvalidArgument, SalverError, clip
@@ -9,10 +11,14 @@ from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.serving.servable import Servable, Task
 from salver.wire import messages, results
 from salver.wire.dtypes import Array
+from salver.wire.example_lengths import check_example_lengths
 from salver.wire.examples import from_input_view
 from salver.wire.fields import field
+from salver.wire.limits import Allowance
 from salver.wire.messages import Message
 from salver.wire.tensors import from_proto
+
+_WRITTEN_ON_THE_LOOP = 20_000  # results; more go to a thread, so that other requests do not wait behind them
 
 
 async def predict(servable: Servable, request: Message, deadline: float | None) -> bytes:
@@ -22,51 +28,73 @@ async def predict(servable: Servable, request: Message, deadline: float | None) 
 
 
 def read_predict(servable: Servable, request: Message) -> tuple[str, dict[str, Array], list[str]]:
-    """The signature, the inputs and the output filter. Names are checked first, so no stray tensor is filled in."""
+    """The signature, the inputs and the output filter."""
+    signature, wanted = checked_names(servable, request)
+    return signature, read_inputs(request, servable.model.settings.max_filled_bytes), wanted
+
+
+def checked_names(servable: Servable, request: Message) -> tuple[str, list[str]]:
+    """The signature and the output filter. Names are checked first, so that no stray tensor is filled in."""
     signature, wanted = request.model_spec.signature_name or DEFAULT_SIGNATURE, request.output_filter[:]
     servable.model.plan(signature, request.inputs, wanted)
-    return signature, {alias: _named_tensor(alias, proto) for alias, proto in request.inputs.items()}, wanted
+    return signature, wanted
 
 
-def _named_tensor(alias: str, proto: Message) -> Array:
+def read_inputs(request: Message, max_filled_bytes: int) -> dict[str, Array]:
+    """Safe on any thread."""
+    allowance = Allowance(max_filled_bytes)
+    return {alias: _named_tensor(alias, proto, allowance) for alias, proto in request.inputs.items()}
+
+
+def _named_tensor(alias: str, proto: Message, allowance: Allowance) -> Array:
     try:
-        return from_proto(proto)
+        return from_proto(proto, allowance)
     except SalverError as error:
         raise type(error)(f"Input '{clip(alias)}': {error}") from None
 
 
 async def classify(servable: Servable, request: Message, deadline: float | None) -> bytes:
     signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
-    classes = await servable.classify(signature, from_input_view(request.input), deadline)
+    classes = await servable.classify(signature, _examples(servable, request), deadline)
     spec = results.model_spec(servable.name, servable.version, signature)
-    return results.examples_response(results.classification_result(*classes), spec)
+    return results.examples_response(await _result(classes), spec)
 
 
 async def regress(servable: Servable, request: Message, deadline: float | None) -> bytes:
     signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
-    values = await servable.regress(signature, from_input_view(request.input), deadline)
+    values = await servable.regress(signature, _examples(servable, request), deadline)
     spec = results.model_spec(servable.name, servable.version, signature)
-    return results.examples_response(results.regression_result(values), spec)
+    return results.examples_response(await _result(values), spec)
 
 
 async def multi_inference(servable: Servable, request: Message, deadline: float | None) -> bytes:
-    names = [task.model_spec.name for task in request.tasks]
+    asked = request.tasks[: len(servable.model.signatures) + 1]  # with that many, one is already unknown or repeated
+    names = [task.model_spec.name for task in asked]
     if any(names) and not all(names):
         raise InvalidArgument("Found ModelSpec with an empty model name. Name the model in every task.")
     if len(set(names)) > 1:
         raise InvalidArgument("All ModelSpecs in a MultiInferenceRequest must access the same model name.")
-    tasks = [Task(task.model_spec.signature_name or DEFAULT_SIGNATURE, task.method_name) for task in request.tasks]
+    tasks = [Task(task.model_spec.signature_name or DEFAULT_SIGNATURE, task.method_name) for task in asked]
     if not tasks:
         raise InvalidArgument("The request has no tasks. Send at least one.")
-    parts = []
-    answers = await servable.multi_inference(tasks, from_input_view(request.input), deadline)
-    for task, answer in zip(tasks, answers, strict=True):
+    parts, examples = [], _examples(servable, request)
+    check_example_lengths(examples)  # a plan for several signatures does not know that it parses them
+    for task, answer in zip(tasks, await servable.multi_inference(tasks, examples, deadline), strict=True):
         spec = field(1, results.model_spec(servable.name, servable.version, task.signature))
-        if isinstance(answer, Classes):
-            parts.append(field(1, spec + field(2, results.classification_result(*answer))))
-        else:
-            parts.append(field(1, spec + field(3, results.regression_result(answer))))
+        parts.append(field(1, spec + field(2 if isinstance(answer, Classes) else 3, await _result(answer))))
     return b"".join(parts)
+
+
+def _examples(servable: Servable, request: Message) -> Array:
+    return from_input_view(request.input, servable.model.settings.max_filled_bytes)
+
+
+async def _result(answer: Classes | Array) -> bytes:
+    if isinstance(answer, Classes):
+        size, write = answer.scores.size, partial(results.classification_result, *answer)
+    else:
+        size, write = answer.size, partial(results.regression_result, answer)
+    return await asyncio.to_thread(write) if size > _WRITTEN_ON_THE_LOOP else write()
 
 
 class CallKind(NamedTuple):

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from salver.errors import TooLarge
 from salver.wire.dtypes import Array, string_array
+from salver.wire.limits import MAX_FILLED_BYTES, Allowance
 from salver.wire.messages import Example, Message
-from salver.wire.tensors import MAX_FILLED_BYTES
 
 FeatureKind: TypeAlias = Literal["bytes_list", "float_list", "int64_list"]
 # A feature with no values has no kind.
@@ -24,21 +23,19 @@ def serialize_example(features: Features) -> bytes:
     return serialized
 
 
-def with_context(examples: Sequence[bytes], context: bytes = b"") -> Array:
+def with_context(examples: Sequence[bytes], context: bytes = b"", max_filled_bytes: int = MAX_FILLED_BYTES) -> Array:
     """The string tensor to feed. Joined messages merge, and on a name clash the later one, the example, wins."""
-    check_context_size(context, len(examples))
+    check_context_size(context, len(examples), max_filled_bytes)
     return string_array([context + example for example in examples] if context else examples)
 
 
-def check_context_size(context: bytes, examples: int) -> None:
-    if len(context) * (examples - 1) > MAX_FILLED_BYTES:
-        raise TooLarge(
-            f"A context of {len(context):,} bytes, repeated for {examples:,} examples, is over the limit of "
-            f"{MAX_FILLED_BYTES >> 20} MiB. Send fewer examples at once."
-        )
+def check_context_size(context: bytes, examples: int, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
+    if context:
+        purpose = f"A context of {len(context):,} bytes, repeated for {examples:,} examples,"
+        Allowance(max_filled_bytes).spend(len(context) * (examples - 1), purpose, "Send fewer examples at once.")
 
 
-def from_input_view(view: Message) -> Array:
+def from_input_view(view: Message, max_filled_bytes: int = MAX_FILLED_BYTES) -> Array:
     """The string tensor for a request's `input`, read as `salver.views.Input`."""
     examples = getattr(view, view.WhichOneof("kind") or "example_list")
-    return with_context(examples.examples[:], view.example_list_with_context.context)
+    return with_context(examples.examples[:], view.example_list_with_context.context, max_filled_bytes)

@@ -1,6 +1,8 @@
 """Protobuf's length-delimited fields, written by hand where a message object would cost a copy of every element."""
 
 _ONE_BYTE = [bytes([value]) for value in range(128)]
+_JOINED_AT_ONCE = 1 << 14
+FIXED_SIZES = {1: 8, 5: 4}  # of a field's value, by its wire type
 
 
 def varint(value: int) -> bytes:
@@ -32,3 +34,16 @@ def field_head(number: int, length: int) -> bytes:
 
 def field(number: int, payload: bytes) -> bytes:
     return field_head(number, len(payload)) + payload
+
+
+def packed_values(packed_field: bytes) -> bytes:
+    """What follows the field's tag and length."""
+    _, after_tag = read_varint(packed_field, 0)
+    return packed_field[read_varint(packed_field, after_tag)[1] :]
+
+
+def joined(pieces: list[bytes]) -> bytes:
+    """As `b"".join`, which by itself takes 80 bytes of scratch memory for each piece."""
+    if len(pieces) <= _JOINED_AT_ONCE:
+        return b"".join(pieces)
+    return b"".join([b"".join(pieces[at : at + _JOINED_AT_ONCE]) for at in range(0, len(pieces), _JOINED_AT_ONCE)])

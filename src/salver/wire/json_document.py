@@ -9,6 +9,8 @@ from typing import Any
 import orjson
 
 from salver.errors import InvalidArgument, clip
+from salver.wire.json_limits import check_json
+from salver.wire.limits import MAX_FILLED_BYTES
 
 _LEADING_SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
@@ -19,8 +21,9 @@ _URL_SAFE = str.maketrans("-_", "+/")
 _ADVICE = 'Send a JSON object such as {"instances": [...]}.'
 
 
-def read_document(body: bytes) -> dict[str, Any]:
+def read_document(body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> dict[str, Any]:
     """Of two keys alike at the top level, the first counts."""
+    check_json(body, max_filled_bytes)
     document = _strict_document(body)
     if document is None:
         text = body.decode("utf-8-sig", "surrogateescape")  # a string's bytes reach the model as they were sent
@@ -57,11 +60,11 @@ def _first_value(text: str, start: int) -> Any:
     try:
         value, _ = json.JSONDecoder(object_pairs_hook=as_object).raw_decode(text, start)
         return value | dict(reversed(outermost)) if isinstance(value, dict) else value
-    except RecursionError:
-        raise InvalidArgument("JSON Parse error: past the limit on depth, which is about 900 levels.") from None
     except json.JSONDecodeError as error:
         if re.match(r"-?Inf\b", text[error.pos : error.pos + 5]):
-            return _first_value(_SHORT_INFINITY.sub(lambda found: found[1] or "Infinity", text), start)
+            spelled_out = _SHORT_INFINITY.sub(lambda found: found[1] or "Infinity", text)
+            if len(spelled_out) > len(text):
+                return _first_value(spelled_out, start)
         hint = " The body looks like UTF-16; send it as UTF-8." if "\0" in text[:4] else ""
         raise InvalidArgument(
             f"JSON Parse error: {error.msg.removesuffix(' at')} at offset {error.pos}, "

@@ -15,20 +15,24 @@ import numpy as np
 from salver.errors import InvalidArgument, clip
 from salver.wire.dtypes import FLOAT32, Array, string_array
 from salver.wire.examples import check_context_size
-from salver.wire.fields import field, field_head, varint
+from salver.wire.fields import field, field_head, joined, packed_values, varint
 from salver.wire.json_document import is_b64, quoted, read_document, string_bytes
 from salver.wire.json_tensors import as_floats
+from salver.wire.limits import MAX_FILLED_BYTES
+from salver.wire.messages import message_class
 
 _NO_KIND, _BYTES, _FLOATS, _INTEGERS = range(4)  # the field numbers in Feature
 _KINDS = {str: _BYTES, float: _FLOATS, int: _INTEGERS, bool: _INTEGERS}
 _INT64 = range(-(2**63), 2**63)
 _UINT64_MASK = 2**64 - 1
 _LONGEST_REMEMBERED_NAME = 200
+_Int64List = message_class("tensorflow.Int64List")
+_MANY_INTEGERS = 32  # protobuf writes more than this faster than Python does
 
 
 class ExamplesBody:
-    def __init__(self, body: bytes) -> None:
-        self._document = read_document(body)
+    def __init__(self, body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
+        self._document, self._max_filled_bytes = read_document(body, max_filled_bytes), max_filled_bytes
         self.signature_name: str = self._document.get("signature_name", "")
 
     def examples(self, float_features: Collection[str] = ()) -> Array:
@@ -44,7 +48,7 @@ class ExamplesBody:
             raise InvalidArgument(f"Expecting 'examples' to be an list/array of objects, but it is {quoted(examples)}.")
         if not examples:
             raise InvalidArgument("'examples' value is an empty array. Send at least one example.")
-        check_context_size(context, len(examples))
+        check_context_size(context, len(examples), self._max_filled_bytes)
         columns = _columns(examples, float_features) if len(examples) > 1 else None
         if columns is None:
             return string_array([context + _example(example, float_features) for example in examples])
@@ -100,9 +104,11 @@ def _values(name: str, values: list[Any], wants_floats: bool) -> tuple[int, byte
     if types <= {int, bool}:
         if min(values) not in _INT64 or max(values) not in _INT64:
             raise InvalidArgument(f"Feature {clip(name)}: Only int64_t is supported. Add `.0` to send a float.")
+        if len(values) > _MANY_INTEGERS:
+            return _INTEGERS, packed_values(_Int64List(value=map(int, values)).SerializeToString())
         return _INTEGERS, b"".join([varint(value & _UINT64_MASK) for value in values])
     if types == {str} or all(type(value) is str or is_b64(value) for value in values):
-        return _BYTES, b"".join([field(1, string_bytes(value)) for value in values])
+        return _BYTES, joined([field(1, string_bytes(value)) for value in values])
     raise _first_fault(name, values)
 
 
@@ -128,7 +134,8 @@ def _head(name: str, kind: int, length: int) -> bytes:
     head = field_head(1, length) if kind in (_FLOATS, _INTEGERS) else b""
     if kind != _NO_KIND:
         head = field_head(kind, len(head) + length) + head
-    head = field(1, string_bytes(name)) + field_head(2, len(head) + length) + head
+    key = string_bytes(name).decode(errors="replace").encode()  # no reader of a request log takes one that is not UTF-8
+    head = field(1, key) + field_head(2, len(head) + length) + head
     head = field_head(1, len(head) + length) + head
     return field_head(1, len(head) + length) + head
 

@@ -1,12 +1,15 @@
 """Predict requests of plain numbers, read by simdjson with no Python object for each number.
 
 This path never decides that a request is wrong. At the first doubt it hands the body to the plain path, so the two
-give the same results and the same errors.
+give the same results and the same errors. Only its lists of numbers, which take no memory here, are spared a limit.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import accumulate, islice
+from operator import mul
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +17,7 @@ import numpy as np
 from salver.wire.dtypes import FLOATS, Array, DType
 from salver.wire.json_predict import Expected, PlainPredictBody
 from salver.wire.json_tensors import fits, narrowed
-from salver.wire.tensors import MAX_RANK
+from salver.wire.limits import MAX_FILLED_BYTES, MAX_RANK, OBJECT_BYTES
 
 _HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
 if _HAS_SIMDJSON:
@@ -28,14 +31,18 @@ _LAYOUTS = {
     for before, after in (((), ()), (("signature_name",), ()), ((), ("signature_name",)))
 }
 _SMALL_TENSOR = 4096
+_ROWS_AT_ONCE = 1024
 _BLOCK_BYTES = 128 << 10
+_LONGEST_COUNTED = 0xFFFFFF  # simdjson gives this as the length of any longer list
 
 
 class FastPredictBody:
-    __slots__ = ("_body", "_form", "_keys", "_value", "in_rows", "signature_name")
+    __slots__ = ("_body", "_form", "_keys", "_limit", "_value", "in_rows", "signature_name")
 
-    def __init__(self, body: bytes) -> None:
-        document = cast(Any, simdjson.Parser().parse(body))
+    def __init__(self, body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
+        document, self._limit = cast(Any, simdjson.Parser().parse(body)), max_filled_bytes
+        if len(document) > 2:
+            raise ValueError
         keys = self._keys = tuple(document.keys())
         form = self._form = _LAYOUTS[keys]
         self._body, self._value, self.in_rows = body, document[form], form == "instances"
@@ -53,21 +60,28 @@ class FastPredictBody:
                 # One row of numbers, the commonest request, only has to have no list after those that open it.
                 if array.size == array.shape[-1] and body.count(b"[", 0, body.rfind(b"[")) == array.ndim - 1:
                     return {alias: array}
-                arrays, outline = {alias: array}, _outline(array.shape)
+                arrays, outline = {alias: array}, _outline(array.shape, len(body))
+            elif self.in_rows:
+                _require(len(value) * (1 + len(expected.dtypes)) < self._limit // OBJECT_BYTES - 4)
+                arrays, outline = _named_rows(value, expected, len(body))
             else:
-                arrays, outline = _named_rows(value, expected) if self.in_rows else _named(value, expected)
+                arrays, outline = _named(value, expected, len(body))
             members = [outline if key == self._form else b'""' for key in self._keys]
             _require(_structure(body) == _object_outline(members))
         except _DOUBTS:
-            return PlainPredictBody(body).tensors(expected)
-        return arrays
+            pass
+        else:
+            return arrays
+        return PlainPredictBody(body, self._limit).tensors(expected)
 
 
-def read_predict_body(body: bytes) -> FastPredictBody | PlainPredictBody:
+def read_predict_body(body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> FastPredictBody | PlainPredictBody:
     try:
-        return FastPredictBody(body) if _HAS_SIMDJSON else PlainPredictBody(body)
+        if _HAS_SIMDJSON:
+            return FastPredictBody(body, max_filled_bytes)
     except _DOUBTS:
-        return PlainPredictBody(body)
+        pass  # out here, the error no longer keeps simdjson's memory
+    return PlainPredictBody(body, max_filled_bytes)
 
 
 def _require(condition: bool) -> None:
@@ -75,25 +89,34 @@ def _require(condition: bool) -> None:
         raise ValueError
 
 
-def _named_rows(value: Any, expected: Expected) -> tuple[dict[str, Array], bytes]:
+def _named_rows(value: Any, expected: Expected, room: int) -> tuple[dict[str, Array], bytes]:
     _require(type(value) is simdjson.Array)
-    rows, outlines = zip(*(_named(row, expected) for row in value), strict=True)
-    _require(all(row.keys() == rows[0].keys() for row in rows))
-    return {alias: np.stack([row[alias] for row in rows]) for alias in rows[0]}, b"[%b]" % b",".join(outlines)
+    rows, parts, outline = iter(value), [], bytearray()
+    # Stacked a few at a time, since an array for each row is far larger than the row.
+    while few := [_named(row, expected, room // len(value)) for row in islice(rows, _ROWS_AT_ONCE)]:
+        arrays, outlines = zip(*few, strict=True)
+        parts.append(_combined(arrays, np.stack))
+        outline += b"," + b",".join(outlines)
+    return parts[0] if len(parts) == 1 else _combined(parts, np.concatenate), b"[%b]" % outline[1:]
 
 
-def _named(members: Any, expected: Expected) -> tuple[dict[str, Array], bytes]:
+def _combined(parts: Sequence[dict[str, Array]], combine: Callable[[list[Array]], Array]) -> dict[str, Array]:
+    _require(all(part.keys() == parts[0].keys() for part in parts))
+    return {alias: combine([part[alias] for part in parts]) for alias in parts[0]}
+
+
+def _named(members: Any, expected: Expected, room: int) -> tuple[dict[str, Array], bytes]:
     _require(type(members) is simdjson.Object and len(members) <= len(expected.dtypes))
     # A repeated key is read once, so the outline will not match.
     arrays = {alias: _numbers(members[alias], expected.dtypes[alias]) for alias in members}
     _require(bool(arrays) and all(alias in arrays for alias in expected.required))
-    return arrays, _object_outline([_outline(array.shape) for array in arrays.values()])
+    return arrays, _object_outline([_outline(array.shape, room) for array in arrays.values()])
 
 
 def _numbers(value: Any, dtype: DType) -> Array:
     shape, first = [], value
     while type(first) is simdjson.Array:
-        shape.append(len(first))
+        shape.append(size if (size := len(first)) < _LONGEST_COUNTED else -1)
         first = first[0]
     if not 0 < len(shape) < MAX_RANK:
         raise ValueError
@@ -122,7 +145,9 @@ def _object_outline(members: list[bytes]) -> bytes:
     return b'{"":%b}' % b',"":'.join(members)
 
 
-def _outline(shape: tuple[int, ...]) -> bytes:
+def _outline(shape: tuple[int, ...], room: int) -> bytes:
+    """`room` is the most bytes that it can have, if it is right. One deep first element can imply far more."""
+    _require(2 * sum(accumulate(shape[:-1], mul)) < room)
     return _remembered_outline(shape) if math.prod(shape) <= _SMALL_TENSOR else _list_outline(shape)
 
 

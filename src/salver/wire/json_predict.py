@@ -1,15 +1,13 @@
 """A REST predict request, in row form (`instances`) or columnar form (`inputs`). This is the plain path."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from salver.errors import InvalidArgument, SalverError, clip, listing
 from salver.wire.dtypes import Array, DType, shape_text
 from salver.wire.json_document import is_b64, quoted, read_document
-from salver.wire.json_tensors import to_array
-from salver.wire.tensors import MAX_RANK
+from salver.wire.json_tensors import SEARCHED_AT_ONCE, to_array
+from salver.wire.limits import MAX_FILLED_BYTES, MAX_RANK
 
 
 class Expected(NamedTuple):
@@ -25,8 +23,8 @@ class Expected(NamedTuple):
 class PlainPredictBody:
     """Reading has two steps, because a body that is not JSON is refused before its model is looked up."""
 
-    def __init__(self, body: bytes) -> None:
-        self._document = read_document(body)
+    def __init__(self, body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
+        self._document = read_document(body, max_filled_bytes)
         self.signature_name: str = self._document.get("signature_name", "")
         self.in_rows = "instances" in self._document
 
@@ -84,10 +82,15 @@ def _from_rows(rows: Any, expected: Expected) -> dict[str, Array]:
         raise InvalidArgument("No values in 'instances' array. Send at least one row.")
     only = None if _is_named(rows[0]) else _only_input(expected, "instances is a plain list")
     try:
-        columns = {only: rows} if only is not None else _as_columns(rows, expected)
-        return {alias: to_array(column, expected.dtypes[alias]) for alias, column in columns.items()}
+        return _all_at_once(rows, only, expected)
     except SalverError:
-        return _row_by_row(rows, only, expected)  # slower, but it finds the row at fault
+        _raise_for_first_bad_row(rows, only, expected)
+        raise
+
+
+def _all_at_once(rows: list[Any], only: str | None, expected: Expected) -> dict[str, Array]:
+    columns = {only: rows} if only is not None else _as_columns(rows, expected)
+    return {alias: to_array(column, expected.dtypes[alias]) for alias, column in columns.items()}
 
 
 def _as_columns(rows: list[Any], expected: Expected) -> dict[str, list[Any]]:
@@ -98,17 +101,28 @@ def _as_columns(rows: list[Any], expected: Expected) -> dict[str, list[Any]]:
     return {alias: [row[alias] for row in rows] for alias in names}
 
 
-def _row_by_row(rows: list[Any], only: str | None, expected: Expected) -> dict[str, Array]:
-    columns: dict[str, list[Array]] = {}
+def _suspects(rows: list[Any], only: str | None, expected: Expected) -> Iterator[tuple[int, Any]]:
+    """The first row, and each stretch of others that cannot be read along with it. Reading a row alone is slow."""
+    yield 0, rows[0]
+    for start in range(1, len(rows), SEARCHED_AT_ONCE):
+        stretch = rows[start : start + SEARCHED_AT_ONCE]
+        try:
+            _all_at_once([rows[0], *stretch], only, expected)
+        except SalverError:
+            yield from enumerate(stretch, start)
+
+
+def _raise_for_first_bad_row(rows: list[Any], only: str | None, expected: Expected) -> None:
+    firsts: dict[str, Array] = {}
     names = set(expected.required or expected.dtypes)
-    for index, row in enumerate(rows):
+    for index, row in _suspects(rows, only, expected):
         if _is_named(row) != (only is None):
             styles = "object but got list" if only is None else "value/list but got object"
             raise InvalidArgument(f"Expecting {styles} at item {index} of 'instances'. Write every row like the first.")
         row = row if only is None else {only: row}
         for alias, value in row.items():
             try:
-                _append(columns.setdefault(alias, []), alias, value, expected)
+                _check_value(alias, value, firsts, expected)
             except SalverError as error:
                 raise InvalidArgument(
                     f"Failed to process element: {index} key: {clip(alias)} of 'instances' list. Error: {error}"
@@ -120,18 +134,16 @@ def _row_by_row(rows: list[Any], only: str | None, expected: Expected) -> dict[s
                 f"Failed to process element: {index} of 'instances' list. "
                 f"Its keys must be equal to [{listing(names)}], but are [{listing(row)}]."
             )
-    if any(column[0].ndim >= MAX_RANK for column in columns.values()):
-        raise InvalidArgument(f"The lists are nested deeper than {MAX_RANK}, the limit on a tensor's rank.")
-    return {alias: np.stack(column) for alias, column in columns.items()}
+        if any(first.ndim >= MAX_RANK for first in firsts.values()):
+            raise InvalidArgument(f"The lists are nested deeper than {MAX_RANK}, the limit on a tensor's rank.")
 
 
-def _append(column: list[Array], alias: str, value: Any, expected: Expected) -> None:
+def _check_value(alias: str, value: Any, firsts: dict[str, Array], expected: Expected) -> None:
     if alias not in expected.dtypes:
         raise InvalidArgument(f"JSON object: does not have named input: {clip(alias)}. {expected}")
     array = to_array(value, expected.dtypes[alias])
-    first = column[0] if column else array
+    first = firsts.setdefault(alias, array)
     if array.size != first.size:
         raise InvalidArgument(f"Expecting tensor size: {first.size} but got: {array.size}. Rows must have one shape.")
     if array.shape != first.shape:
         raise InvalidArgument(f"Expecting shape {shape_text(first.shape)} but got: {shape_text(array.shape)}.")
-    column.append(array)

@@ -1,16 +1,19 @@
 """The bodies of REST replies."""
 
 import base64
+import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
 from google.protobuf import json_format
 
-from salver.errors import InvalidArgument, clip
+from salver.errors import InvalidArgument, TooLarge, clip
 from salver.wire.dtypes import BY_NUMPY, FLOATS, Array, describe
 from salver.wire.labels import row_templates
+from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES
 from salver.wire.messages import POOL, Message
 
 _Writer: TypeAlias = Callable[[Array], Any]
@@ -81,6 +84,8 @@ def _check_rows(outputs: Mapping[str, Array]) -> None:
 def _writable(alias: str, array: Array) -> Array:
     """The array in a dtype that orjson writes, or of objects that it writes."""
     kind = array.dtype.kind
+    if not array.size and math.prod(takewhile(bool, array.shape)) * OBJECT_BYTES > MAX_FILLED_BYTES:
+        raise TooLarge(f"Output '{clip(alias)}' is {describe(array)}: too many empty lists. Ask for it over gRPC.")
     if kind == "O":
         elements = array.ravel().tolist()
         forms = {element: (_b64 if alias.endswith("_bytes") else _text)(element) for element in set(elements)}

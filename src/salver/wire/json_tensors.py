@@ -8,9 +8,10 @@ import numpy as np
 from salver.errors import InvalidArgument, Unimplemented
 from salver.wire.dtypes import FLOATS, STRING, Array, DType, string_array
 from salver.wire.json_document import is_b64, quoted, string_bytes
-from salver.wire.tensors import MAX_RANK
+from salver.wire.limits import MAX_RANK
 
 _PYTHON_TYPES: dict[str, set[type]] = {"i": {int}, "u": {int}, "b": {bool}, "O": {str, dict}}
+SEARCHED_AT_ONCE = 256  # items that are checked together, in the search for the first one at fault
 
 
 def json_shape(value: Any) -> tuple[int, ...]:
@@ -28,19 +29,27 @@ def json_shape(value: Any) -> tuple[int, ...]:
 
 def to_array(value: Any, dtype: DType) -> Array:
     shape = json_shape(value)
-    elements = _flattened(value, shape)
-    if elements is None or not set(map(type, elements)) <= _python_types(dtype):
+    elements = _sound_elements(value, shape, dtype)
+    if elements is None:
         _raise_first_fault(value, shape, dtype)
     assert elements is not None
     if dtype is STRING:
-        if not all(is_b64(element) for element in elements if type(element) is dict):
-            _raise_first_fault(value, shape, dtype)
         return string_array(list(map(string_bytes, elements)), shape)
     if dtype.numpy in FLOATS:
         return as_floats(elements, dtype).reshape(shape)
-    if elements and dtype.numpy.kind != "b" and not fits(min(elements), max(elements), dtype):
-        _raise_first_fault(value, shape, dtype)
     return np.array(elements, dtype.numpy).reshape(shape)
+
+
+def _sound_elements(value: Any, shape: tuple[int, ...], dtype: DType) -> list[Any] | None:
+    """None if the lists are ragged, or an element is not of the dtype."""
+    elements = _flattened(value, shape)
+    if elements is None or not set(map(type, elements)) <= _python_types(dtype):
+        return None
+    if dtype is STRING and not all(is_b64(element) for element in elements if type(element) is dict):
+        return None
+    if elements and dtype.numpy.kind in "iu" and not fits(min(elements), max(elements), dtype):
+        return None
+    return elements
 
 
 def as_floats(numbers: list[float], dtype: DType) -> Array:
@@ -91,8 +100,11 @@ def _raise_first_fault(value: Any, shape: tuple[int, ...], dtype: DType, level: 
             f"Encountered list at unexpected size: {len(value)} at level: {level} expected size: {shape[level]}. "
             + ragged
         )
-    for item in value:
-        _raise_first_fault(item, shape, dtype, level + 1)
+    for start in range(0, len(value), SEARCHED_AT_ONCE):
+        items = value[start : start + SEARCHED_AT_ONCE]
+        if _sound_elements(items, (len(items), *shape[level + 1 :]), dtype) is None:
+            for item in items:
+                _raise_first_fault(item, shape, dtype, level + 1)
     return None
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from salver.errors import SalverError
 from salver.wire.dtypes import BY_NUMBER, Array
 from salver.wire.fields import field_head, read_varint
+from salver.wire.limits import MAX_RANK
 from salver.wire.messages import Message, PredictResponse, TensorProto
-from salver.wire.tensors import MAX_RANK, from_proto
+from salver.wire.tensors import from_proto
 
 # Below this, protobuf's copies cost less than walking the fields in Python.
 IN_PLACE_FROM = 128 << 10

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from salver.wire.dtypes import Array
-from salver.wire.fields import field, field_head
+from salver.wire.fields import field, field_head, joined
 from salver.wire.labels import row_templates
 from salver.wire.messages import ModelSpec
 from salver.wire.tensors import tensor_map
@@ -39,7 +39,7 @@ def _row_template(labels: Sequence[bytes]) -> bytes:
 
 def regression_result(values: Array) -> bytes:
     head = field_head(1, 5) + _VALUE_TAG
-    return b"".join([head + value for value in _four_bytes_each(values)])
+    return joined([head + value for value in _four_bytes_each(values)])
 
 
 def _class_head(label: bytes) -> bytes:

@@ -1,66 +1,66 @@
 """Arrays to TensorProtos and back, by TensorFlow's rules."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from salver.errors import InvalidArgument, TooLarge
+from salver.errors import InvalidArgument
 from salver.wire.dtypes import BY_NUMBER, BY_NUMPY, STRING, Array, DType, shape_text, string_array
-from salver.wire.fields import field, field_head, read_varint, varint
+from salver.wire.fields import field, field_head, joined, packed_values, read_varint, varint
+from salver.wire.limits import MAX_FILLED_BYTES as MAX_FILLED_BYTES
+from salver.wire.limits import MAX_RANK as MAX_RANK
+from salver.wire.limits import OBJECT_BYTES, Allowance
 from salver.wire.messages import Message, TensorProto
-
-MAX_RANK = 32
-# A few bytes of request can ask for a tensor of any size, since a short typed field is repeated to fill its shape.
-MAX_FILLED_BYTES = 256 << 20
 
 _FIELD_NUMBERS = {descriptor.name: descriptor.number for descriptor in TensorProto.DESCRIPTOR.fields}
 # On the wire these fields are the array's own bytes.
 _BLOCK_FIELDS = frozenset({"float_val", "double_val", "scomplex_val", "dcomplex_val", "bool_val", "float8_val"})
 _COMPLEX_PARTS = {"scomplex_val": np.float32, "dcomplex_val": np.float64}
+_VALUES_AT_ONCE = 1 << 16  # as Python objects, while a large array is written
 
 
-def from_proto(proto: Message) -> Array:
-    """The array that a TensorProto holds. It may be read-only."""
+def from_proto(proto: Message, allowance: Allowance | None = None) -> Array:
+    """The array that a TensorProto holds. It may be read-only. The tensors of one request share an `allowance`."""
     dtype = BY_NUMBER.get(proto.dtype)
     if dtype is None or dtype.number != proto.dtype:
         raise _unparsable(f"dtype {proto.dtype} is not a type that a tensor can be sent in")
-    shape = [dim.size for dim in proto.tensor_shape.dim]
-    count = math.prod(shape) if len(shape) <= MAX_RANK else 0
+    dims = proto.tensor_shape.dim
+    if len(dims) > MAX_RANK:
+        raise _unparsable(f"rank {len(dims)} is over the limit of {MAX_RANK}")
+    shape = [dim.size for dim in dims]
+    count = math.prod(shape)
     if count <= 0 or min(shape, default=0) < 0 or proto.tensor_shape.unknown_rank:
-        return _empty(shape, proto.tensor_shape.unknown_rank, dtype)
+        return _empty(shape, proto.tensor_shape.unknown_rank, dtype, allowance)
     if content := proto.tensor_content:
-        return _from_content(content, dtype, count).reshape(shape)
+        return _from_content(content, dtype, count, allowance).reshape(shape)
     values = _typed_values(proto, dtype)
-    return (values if len(values) == count else _filled(values, count, dtype)).reshape(shape)
+    return (values if len(values) == count else _filled(values, count, dtype, allowance)).reshape(shape)
 
 
 def _unparsable(reason: str) -> InvalidArgument:
     return InvalidArgument(f"tensor parsing error: {reason}")
 
 
-def _empty(shape: list[int], unknown_rank: bool, dtype: DType) -> Array:
-    if len(shape) > MAX_RANK:
-        raise _unparsable(f"rank {len(shape)} is over the limit of {MAX_RANK}")
+def _empty(shape: list[int], unknown_rank: bool, dtype: DType, allowance: Allowance | None) -> Array:
     if unknown_rank or min(shape) < 0:
         raise _unparsable(f"shape {shape_text(None if unknown_rank else shape)} must give the real size of every dim")
     # Even with no elements, ops allocate and loop by the other dims.
-    _check_filled_size(math.prod(filter(None, shape)), dtype)
+    _spend_on_filling(math.prod(filter(None, shape)), dtype, dtype.numpy.itemsize, allowance)
     return np.empty(shape, dtype.numpy)
 
 
-def _check_filled_size(count: int, dtype: DType, item_bytes: int = 0) -> None:
-    if count * (item_bytes or dtype.numpy.itemsize) > MAX_FILLED_BYTES:
-        raise TooLarge(
-            f"The shape asks for {count:,} {dtype.name} values, more than were sent, and the limit for filling in "
-            f"the rest is {MAX_FILLED_BYTES >> 20} MiB. Check tensor_shape, or send every value."
-        )
+def _spend_on_filling(count: int, dtype: DType, bytes_each: int, allowance: Allowance | None) -> None:
+    purpose = f"The shape asks for {count:,} {dtype.name} values, more than were sent. Filling it"
+    (allowance or Allowance()).spend(count * bytes_each, purpose, "Check tensor_shape, or send every value.")
 
 
-def _from_content(content: bytes, dtype: DType, count: int) -> Array:
+def _from_content(content: bytes, dtype: DType, count: int, allowance: Allowance | None) -> Array:
     if dtype is STRING:
+        if allowance is not None and count <= len(content):
+            allowance.spend(count * OBJECT_BYTES, f"{count:,} strings", "Send fewer rows at once.")
         return _strings_from_content(content, count)
     needed = count * dtype.numpy.itemsize
     if len(content) != needed:
@@ -73,6 +73,8 @@ def _from_content(content: bytes, dtype: DType, count: int) -> Array:
 def _strings_from_content(content: bytes, count: int) -> Array:
     """Every element's length as a varint, then all their bytes."""
     mismatch = _unparsable(f"tensor_content does not hold {count} strings; send them in string_val")
+    if count > len(content):
+        raise mismatch
     lengths, position = [], 0
     try:
         for _ in range(count):
@@ -101,14 +103,15 @@ def _typed_values(proto: Message, dtype: DType) -> Array:
     return np.asarray(values, dtype.numpy)
 
 
-def _filled(values: Array, count: int, dtype: DType) -> Array:
+def _filled(values: Array, count: int, dtype: DType, allowance: Allowance | None) -> Array:
     """Surplus values are dropped. With too few the last one repeats, and with none the tensor is zeros."""
     if len(values) > count:
         return values[:count]
     if len(values) == 0:
         values = string_array([b""]) if dtype is STRING else np.zeros(1, dtype.numpy)
-    # TensorFlow copies a repeated string, and spends 24 bytes on even an empty one.
-    _check_filled_size(count, dtype, 24 + len(values[-1]) if dtype is STRING else 0)
+    # TensorFlow copies a repeated string.
+    bytes_each = OBJECT_BYTES + len(values[-1]) if dtype is STRING else dtype.numpy.itemsize
+    _spend_on_filling(count, dtype, bytes_each, allowance)
     filled = np.empty(count, dtype.numpy)
     filled[: len(values)] = values
     filled[len(values) :] = values[-1:]
@@ -145,8 +148,19 @@ def _serialized(array: Array, content: bool) -> tuple[bytes, bytes]:
     if content or dtype.field in _BLOCK_FIELDS:
         block = _string_content(array.ravel().tolist()) if dtype is STRING else array.tobytes()
         return _head(dtype, array.shape, "tensor_content" if content else dtype.field, len(block)), block
-    values = TensorProto(**{dtype.field: _as_list(array.ravel(), dtype)})
-    return _head(dtype, array.shape, dtype.field, 0), values.SerializeToString()
+    flat = array.ravel()
+    if len(flat) <= _VALUES_AT_ONCE:
+        return _head(dtype, array.shape, dtype.field, 0), _typed_field(flat, dtype)
+    parts = (_typed_field(flat[at : at + _VALUES_AT_ONCE], dtype) for at in range(0, len(flat), _VALUES_AT_ONCE))
+    if dtype is STRING:
+        return _head(dtype, array.shape, dtype.field, 0), b"".join(parts)
+    block = b"".join(map(packed_values, parts))
+    return _head(dtype, array.shape, dtype.field, len(block)), block
+
+
+def _typed_field(flat: Array, dtype: DType) -> bytes:
+    serialized: bytes = TensorProto(**{dtype.field: _as_list(flat, dtype)}).SerializeToString()
+    return serialized
 
 
 @lru_cache(maxsize=1024)
@@ -156,8 +170,8 @@ def _head(dtype: DType, shape: tuple[int, ...], block_field: str, block_length: 
     return head + field_head(_FIELD_NUMBERS[block_field], block_length) if block_length else head
 
 
-def _string_content(elements: Sequence[bytes]) -> bytes:
-    return b"".join([*(varint(len(element)) for element in elements), *elements])
+def _string_content(elements: list[bytes]) -> bytes:
+    return joined([*map(varint, map(len, elements)), *elements])
 
 
 def _as_list(flat: Array, dtype: DType) -> Any:

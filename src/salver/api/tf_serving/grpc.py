@@ -2,29 +2,38 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from salver.api.access import Access
 from salver.api.grpc_call import GrpcCall, Method, parse, serialized
 from salver.api.settings import ApiSettings
-from salver.errors import InvalidArgument, clip
+from salver.api.tf_serving.bulk import BulkReader
+from salver.errors import InvalidArgument, TooLarge, clip
 from salver.serving import calls
 from salver.serving.catalog import Selector
-from salver.serving.servable import Servable
 from salver.serving.service import Service
 from salver.wire import messages
-from salver.wire.dtypes import Array
+from salver.wire.dtypes import FLOAT32, Array
+from salver.wire.limits import check_reply_size
 from salver.wire.messages import Message
+from salver.wire.proto_limits import check_fields
 from salver.wire.results import model_spec, predict_response
 from salver.wire.stencils import Stencils
 
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 RELOAD = f"{_MODEL}HandleReloadConfigRequest"
+# Larger requests are read, and larger replies written, on a thread, so that small requests do not wait behind them.
+_LARGE_BYTES = 1 << 20
+_LARGE_REPLY_VALUES = 100_000
 
 
 class TfServingGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._service, self._settings = service, settings
+        self._max_filled = service.settings.engines.max_filled_bytes
+        self._bulk = BulkReader(service.settings.max_waiting_bytes)
         self._stencils = Stencils[tuple[Selector, str, list[str]]]()
         infer = {api: partial(self._infer, kind) for api, kind in calls.CALLS.items()}
         self.methods = {
@@ -41,26 +50,45 @@ class TfServingGrpc:
         if known := self._stencils.match(data):
             (selector, signature, wanted), inputs = known
             call.model = selector.name
-            servable = self._service.catalog.choose(selector)
         else:
-            servable, signature, inputs, wanted = self._read_predict(data, call)
-        with servable:
+            request = await self._parsed(messages.PredictRequest, data, call)
+            selector = self._selector(request, call)
+        with self._service.catalog.choose(selector) as servable:
             call.version = servable.version
+            if not known:
+                signature, wanted = calls.checked_names(servable, request)
+                inputs = await self._inputs(request, len(data), call)
+                self._stencils.learn(data, inputs, (selector, signature, wanted))
+                del request  # it holds another copy of the tensors
             outputs = await servable.predict(signature, inputs, wanted, call.deadline)
-        spec = model_spec(servable.name, servable.version, signature)
-        return predict_response(outputs, spec, self._settings.reply_with_tensor_content)
+        spec, content = model_spec(servable.name, servable.version, signature), self._settings.reply_with_tensor_content
+        for array in outputs.values():
+            # Floats are only copied, and most replies are floats.
+            if array.size > _LARGE_REPLY_VALUES and (array.dtype != FLOAT32.numpy or array.nbytes > 8 * _LARGE_BYTES):
+                check_reply_size(outputs)
+                return await asyncio.to_thread(predict_response, outputs, spec, content)
+        return predict_response(outputs, spec, content)
 
-    def _read_predict(self, data: bytes, call: GrpcCall) -> tuple[Servable, str, dict[str, Array], list[str]]:
-        request = parse(messages.PredictRequest, data)
-        selector = self._selector(request, call)
-        servable = self._service.catalog.choose(selector)
-        call.version = servable.version
-        signature, inputs, wanted = calls.read_predict(servable, request)
-        self._stencils.learn(data, inputs, (selector, signature, wanted))
-        return servable, signature, inputs, wanted
+    async def _parsed(self, message_class: Any, data: bytes, call: GrpcCall) -> Message:
+        if len(data) <= _LARGE_BYTES:
+            return self._parse(message_class, data)
+        async with self._bulk.turn(len(data), call.deadline) as on_thread:
+            return await on_thread(self._parse, message_class, data)
+
+    def _parse(self, message_class: Any, data: bytes) -> Message:
+        check_fields(data, message_class, self._max_filled)
+        return parse(message_class, data)
+
+    async def _inputs(self, request: Message, size: int, call: GrpcCall) -> dict[str, Array]:
+        if size <= _LARGE_BYTES:
+            with suppress(TooLarge):  # a small request may still fill a large tensor
+                return calls.read_inputs(request, min(_LARGE_BYTES, self._max_filled))
+        async with self._bulk.turn(size, call.deadline) as on_thread:
+            inputs: dict[str, Array] = await on_thread(calls.read_inputs, request, self._max_filled)
+            return inputs
 
     async def _infer(self, kind: calls.CallKind, data: bytes, call: GrpcCall) -> bytes:
-        request = parse(kind.request_class, data)
+        request = await self._parsed(kind.request_class, data, call)
         holder = next(iter(request.tasks), None) if kind.log_field == "multi_inference_log" else request
         if holder is None:
             raise InvalidArgument("ModelSpec has no name specified: the request has no tasks. Send at least one.")
@@ -79,7 +107,7 @@ class TfServingGrpc:
         return Selector(name, spec.version.value) if choice == "version" else Selector(name, None, spec.version_label)
 
     async def _metadata(self, data: bytes, call: GrpcCall) -> bytes:
-        request = parse(messages.GetModelMetadataRequest, data)
+        request = await self._parsed(messages.GetModelMetadataRequest, data, call)
         if not request.metadata_field:
             raise InvalidArgument("GetModelMetadataRequest must specify at least one metadata_field: signature_def.")
         for name in request.metadata_field:
@@ -92,11 +120,11 @@ class TfServingGrpc:
         return serialized(response)
 
     async def _status(self, data: bytes, call: GrpcCall) -> bytes:
-        selector = self._selector(parse(messages.GetModelStatusRequest, data), call)
+        selector = self._selector(await self._parsed(messages.GetModelStatusRequest, data, call), call)
         return serialized(await self._service.status(selector))
 
     async def _reload(self, data: bytes, call: GrpcCall) -> bytes:
-        request = parse(messages.ReloadConfigRequest, data)
+        request = await self._parsed(messages.ReloadConfigRequest, data, call)
         if request.config.WhichOneof("config") != "model_config_list":
             raise InvalidArgument("ServerModelConfig type not supported. Only ModelConfigList is currently supported.")
         before = await self._first_values(request.metric_names)

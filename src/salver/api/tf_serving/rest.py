@@ -1,6 +1,9 @@
 """TF Serving's REST API, under /v1."""
 
 import asyncio
+import sys
+from contextlib import ExitStack
+from functools import partial
 from operator import attrgetter
 from time import monotonic
 
@@ -10,14 +13,20 @@ from salver.api.access import Access
 from salver.api.rest_messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
 from salver.api.sizes import inflate_body
+from salver.api.tf_serving.bulk import ON_THE_LOOP, BulkReader
 from salver.api.tf_serving.routes import route_for
 from salver.errors import SalverError
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.serving.catalog import Selector
+from salver.serving.servable import Servable
 from salver.serving.service import Service
 from salver.wire import json_replies
+from salver.wire.dtypes import Array
 from salver.wire.json_examples import ExamplesBody
 from salver.wire.json_fast import read_predict_body
+from salver.wire.json_limits import check_json
+from salver.wire.json_predict import Expected
+from salver.wire.limits import check_reply_size
 
 # Larger bodies are read, and larger replies written, on a thread, so that small requests do not wait behind them.
 _LARGE_BODY_BYTES = 1 << 20
@@ -29,6 +38,8 @@ class TfServingRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._service, self._settings, self._timeout = service, settings, settings.rest_timeout
         self._headers = JSON + cors_headers(settings)
+        self._max_filled = service.settings.engines.max_filled_bytes
+        self._bulk = BulkReader(service.settings.max_waiting_bytes)
 
     def access_to(self, request: RestRequest) -> Access:
         return Access.CALLERS
@@ -41,41 +52,68 @@ class TfServingRest:
         request.api, deadline = action, None if self._timeout is None else monotonic() + self._timeout
         if b"content-encoding" in request.headers:
             await inflate_body(request, self._settings)
-        run = self._predict if action == "predict" else self._run_examples
+        if action != "predict":
+            run = self._run_examples
+        else:
+            run = self._predict_large if len(request.body) > _LARGE_BODY_BYTES else self._predict
         return Reply(200, self._headers, await run(request, selector, deadline))
 
     async def _predict(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
-        body = request.body
-        large = len(body) > _LARGE_BODY_BYTES
-        parsed = await asyncio.to_thread(read_predict_body, body) if large else read_predict_body(body)
+        parsed = read_predict_body(request.body, self._max_filled)
         signature, in_rows = parsed.signature_name or DEFAULT_SIGNATURE, parsed.in_rows
-        with self._service.catalog.choose(selector) as servable:
-            request.version = servable.version
-            expected = servable.expected_inputs(signature)
-            inputs = await asyncio.to_thread(parsed.tensors, expected) if large else parsed.tensors(expected)
+        servable, expected = self._choose(request, selector, signature)
+        with servable:
+            inputs = parsed.tensors(expected)
             del parsed  # it holds several times the size of the body
             outputs = await servable.predict(signature, inputs, (), deadline)
         if sum(map(_size, outputs.values())) > _LARGE_REPLY_VALUES:
-            return await asyncio.to_thread(json_replies.predict_reply, outputs, in_rows)
+            return await _large_reply(outputs, in_rows)
         return json_replies.predict_reply(outputs, in_rows)
 
-    async def _run_examples(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
-        body = request.body
-        large = len(body) > _LARGE_BODY_BYTES // 16
-        parsed = await asyncio.to_thread(ExamplesBody, body) if large else ExamplesBody(body)
-        signature = parsed.signature_name or DEFAULT_SIGNATURE
+    async def _predict_large(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
+        with ExitStack() as borrowed:
+            async with self._bulk.turn(len(request.body), deadline) as on_thread:
+                parsed = await on_thread(read_predict_body, request.body, self._max_filled)
+                signature, in_rows = parsed.signature_name or DEFAULT_SIGNATURE, parsed.in_rows
+                servable, expected = self._choose(request, selector, signature)
+                borrowed.enter_context(servable)
+                inputs = await on_thread(parsed.tensors, expected)
+                del parsed
+            outputs = await servable.predict(signature, inputs, (), deadline)
+        if sum(map(_size, outputs.values())) > _LARGE_REPLY_VALUES:
+            return await _large_reply(outputs, in_rows)
+        return json_replies.predict_reply(outputs, in_rows)
+
+    def _choose(self, request: RestRequest, selector: Selector, signature: str) -> tuple[Servable, Expected]:
         try:
             servable = self._service.catalog.choose(selector)
-        except SalverError:
-            await asyncio.to_thread(parsed.examples)  # a fault in the body is reported first
-            raise
-        with servable:
             request.version = servable.version
-            floats = servable.float_features(signature)
-            examples = await asyncio.to_thread(parsed.examples, floats) if large else parsed.examples(floats)
+            return servable, servable.expected_inputs(signature)
+        except SalverError:
+            check_json(request.body, sys.maxsize)  # depth comes first, and the fast reader has not yet looked at it
+            raise
+
+    async def _run_examples(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
+        size = len(request.body)
+        with ExitStack() as borrowed:
+            async with self._bulk.turn(size, deadline) if size > _LARGE_BODY_BYTES // 16 else ON_THE_LOOP as call:
+                parsed = await call(ExamplesBody, request.body, self._max_filled)
+                signature = parsed.signature_name or DEFAULT_SIGNATURE
+                try:
+                    servable = borrowed.enter_context(self._service.catalog.choose(selector))
+                except SalverError:
+                    await call(parsed.examples)  # a fault in the body is reported first
+                    raise
+                request.version = servable.version
+                examples = await call(parsed.examples, servable.float_features(signature))
+                del parsed
             if request.api == "classify":
-                return json_replies.classify_reply(*await servable.classify(signature, examples, deadline))
-            return json_replies.regress_reply(await servable.regress(signature, examples, deadline))
+                labels, scores = await servable.classify(signature, examples, deadline)
+                write = partial(json_replies.classify_reply, labels, scores)
+            else:
+                scores = await servable.regress(signature, examples, deadline)
+                write = partial(json_replies.regress_reply, scores)
+        return await asyncio.to_thread(write) if scores.size > _LARGE_REPLY_VALUES else write()
 
     async def _describe(self, action: str, selector: Selector) -> object:
         if action == "list":
@@ -87,3 +125,8 @@ class TfServingRest:
             "model_spec": {"name": servable.name, "signature_name": "", "version": str(servable.version)},
             "metadata": {"signature_def": json_replies.message_as_json(servable.model.signature_map)},
         }
+
+
+async def _large_reply(outputs: dict[str, Array], in_rows: bool) -> bytes:
+    check_reply_size(outputs)
+    return await asyncio.to_thread(json_replies.predict_reply, outputs, in_rows)

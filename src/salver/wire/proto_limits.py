@@ -1,0 +1,71 @@
+"""A protobuf request's number of fields, checked before it is parsed: two bytes can become a hundred times as many."""
+
+import re
+from functools import cache
+from typing import Any
+
+from salver.errors import InvalidArgument
+from salver.wire.fields import FIXED_SIZES, read_varint
+from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES, too_many
+
+_MESSAGE_BYTES = 1024  # a message also gets a Python wrapper, and an input an array
+_VARINT, _DELIMITED = 0, 2
+_RUN = 256
+
+
+def check_fields(data: bytes, message_class: Any, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
+    """A packed field counts once, however many numbers it holds."""
+    if len(data) // 2 * _MESSAGE_BYTES <= max_filled_bytes:
+        return
+    try:
+        _Census(data, max_filled_bytes).walk(message_class.DESCRIPTOR, 0, len(data))
+    except (LookupError, RecursionError):
+        raise InvalidArgument("The request does not parse as protobuf. Check the client's stubs.") from None
+
+
+class _Census:
+    def __init__(self, data: bytes, limit: int) -> None:
+        self._data, self._limit = data, limit
+        self._fields_left, self._messages_left = limit // OBJECT_BYTES, limit // _MESSAGE_BYTES
+
+    def walk(self, descriptor: Any, position: int, end: int) -> None:
+        """Raises LookupError for a field that is cut short, or is a group, which no request has."""
+        data, children, seen = self._data, _children(descriptor), 0
+        while position < end:
+            start, count = position, 1
+            tag, position = read_varint(data, position)
+            if tag & 7 in (_VARINT, _DELIMITED):
+                value, position = read_varint(data, position)
+                size = value if tag & 7 else 0
+            else:
+                size = FIXED_SIZES[tag & 7]
+            position += size
+            if position > end:
+                raise IndexError
+            if tag in children:
+                self._messages_left -= 1
+                if self._messages_left < 0:
+                    raise too_many("inputs, dims, tasks and other messages", self._limit, _MESSAGE_BYTES)
+                self.walk(children[tag], position - size, position)
+            elif (seen := seen + 1) >= _RUN:
+                if run := _run_of_short_fields().match(data, start, end):
+                    position, count = run.end(), _RUN
+                else:
+                    seen = 0
+            self._fields_left -= count
+            if self._fields_left < 0:
+                raise too_many("strings, examples and other fields", self._limit)
+
+
+@cache
+def _children(descriptor: Any) -> dict[int, Any]:
+    """The fields that are messages, by their tags."""
+    return {field.number << 3 | _DELIMITED: field.message_type for field in descriptor.fields if field.message_type}
+
+
+@cache
+def _run_of_short_fields() -> re.Pattern[bytes]:
+    """So many fields with one tag. Stepping over a million short strings in Python would cost more than their run."""
+    tags = re.escape(bytes(range(_DELIMITED, 128, 8)))
+    payload = b"|".join(b"%b.{%d}" % (re.escape(bytes([size])), size) for size in range(128))
+    return re.compile(rb"(?=([%b]))(?:\1(?:%b)){%d}+" % (tags, payload, _RUN), re.DOTALL)
