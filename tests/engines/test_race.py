@@ -3,16 +3,16 @@ import os
 import shutil
 
 import numpy as np
-import psutil
 import pytest
 import tensorflow as tf
 from PIL import Image
 
 from salver.cli.main import main
 from salver.engines.backend import Threads
+from salver.engines.children import free_memory
 from salver.engines.loaded import open_model
 from salver.engines.race import start_race
-from salver.engines.race.child import free_memory
+from salver.engines.race.child import run_race
 from salver.engines.race.verdict import Timing, Verdict
 from salver.engines.settings import EngineSettings
 from salver.errors import InvalidArgument
@@ -156,13 +156,18 @@ def test_a_damaged_or_unusable_cache_costs_only_time(tmp_path, monkeypatch):
         assert raced(MNIST).routes["serving_default"].engine == "openvino"
 
 
-def test_tensorflow_serves_on_when_the_race_is_killed(tmp_path):
-    with Server(MNIST, "--model_name=m", env={"SALVER_CACHE_DIR": str(tmp_path)}) as server:
-        [child] = eventually(psutil.Process(server.process.pid).children)
-        eventually(lambda: child.nice() == 19)
-        child.kill()
-        eventually(lambda: "stays on TensorFlow: the race's process ended with status -9" in server.log)
-        assert server.predict("m", instances=noise(1, 784).tolist()).status_code == 200
+def test_files_that_change_during_a_race_leave_no_verdict(tmp_path, monkeypatch):
+    def change_then_race(*arguments):
+        (folder / "assets").mkdir(exist_ok=True)
+        (folder / "assets/new").touch()
+        return run_race(*arguments)
+
+    folder = shutil.copytree(MNIST, tmp_path / "model")
+    monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("salver.engines.race.steward.run_race", change_then_race)
+    route = raced(folder).routes["serving_default"]
+    assert route.engine == "tensorflow" and "changed during the race" in route.note
+    assert not list(tmp_path.glob("races/*/*"))
 
 
 def test_tune_prints_the_table_and_leaves_the_server_nothing_to_race(tmp_path, monkeypatch, capsys):

@@ -14,7 +14,7 @@ from salver.errors import AlreadyExists, FailedPrecondition, InvalidArgument, Pe
 from salver.exporting.publishing import publish, staging_folder
 from salver.savedmodel.versions import versions_in
 from tests.exporting.support import H5, doubler, function, run
-from tests.support.paths import LEGACY
+from tests.support.paths import LEGACY, ROOT
 
 
 def test_the_next_number_follows_the_highest(tmp_path):
@@ -67,22 +67,36 @@ def test_racing_publishers_never_replace_each_other(version, tmp_path):
     assert all((folder / "mine").read_text() == str(number) for number, folder in winners)
 
 
-KILLED_WHILE_WRITING = """
-import os, pathlib, signal, sys
-from salver.exporting.publishing import staging_folder
-with staging_folder(pathlib.Path(sys.argv[1])) as staged:
-    (staged / "saved_model.pb").write_bytes(b"half")
-    os.kill(os.getpid(), signal.SIGKILL)
+# One interpreter imports TensorFlow, and forks a whole export for each step that one is to be killed at.
+KILLED_AT_EACH_STEP = """
+import os, signal, sys
+from unittest.mock import patch
+import salver.exporting.building
+from tests.exporting.support import doubler
+
+for step in sys.argv[2:]:
+    if os.fork() == 0:
+        with patch(step, lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)):
+            salver.export(doubler(), sys.argv[1])
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGKILL, step
 """
+STEPS = (
+    "salver.exporting.saving.save",
+    "salver.exporting.building._verify",
+    "salver.exporting.saving.write_warmup",
+    "pathlib.Path.rename",
+)
 
 
 def test_a_killed_export_leaves_no_version_and_its_remains_go_in_time(tmp_path):
-    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path]).returncode == -9
+    subprocess.run([sys.executable, "-c", KILLED_AT_EACH_STEP, tmp_path, *STEPS], cwd=ROOT, check=True)
     assert versions_in(tmp_path) == {}
-    (remains,) = tmp_path.iterdir()
+    remains = list(tmp_path.iterdir())
+    assert sorted((folder / "version/saved_model.pb").exists() for folder in remains) == [False, True, True, True]
     assert salver.export(doubler(), tmp_path).name == "1"
-    assert remains.exists()  # for all that anyone knows, it is still running
-    os.utime(remains, (0, 0))
+    for folder in remains:  # they stay at first: for all that anyone knows, those exports are still running
+        os.utime(folder, (0, 0))
     salver.export(doubler(), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"1", "2"}
 

@@ -1,9 +1,9 @@
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import psutil
 
+from tests.reliability.faults_support import worker_process
 from tests.server.support import (
     NO_PROXY,
     PREDICT,
@@ -24,10 +24,6 @@ COUNTER = """
     node { name: "stored" op: "Assign" input: "total" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
 """
 CONNECTIONS = 30  # all of them reach one worker of two about once in 500 million runs
-
-
-def worker_process(server, slot):
-    return psutil.Process(int(re.findall(rf"Started worker {slot}, process (\d+)", server.log)[-1]))
 
 
 def has_ended(process):

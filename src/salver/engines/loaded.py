@@ -9,6 +9,7 @@ from salver.engines.op_libraries import load_ops
 from salver.engines.plan import Plan, Route, Tensors
 from salver.engines.session import Session, registered_ops
 from salver.engines.settings import EngineSettings, usable_cpus
+from salver.engines.trial import try_out
 from salver.errors import FailedPrecondition, NotFound, SalverError, clip, listing
 from salver.graph.facts import Facts, facts_about
 from salver.graph.flat import GraphIndex
@@ -99,6 +100,7 @@ def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
         load_ops(source)
     meta_graph = pick_meta_graph(read_saved_model(folder), settings.tags)
     require_variables(folder, meta_graph)
+    try_out(folder, settings)
     known_ops = registered_ops()
     try:
         session = Session(folder, settings.tags, settings.config_proto())

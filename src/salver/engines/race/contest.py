@@ -1,16 +1,17 @@
 """The race itself. It runs as a child process, so that a crash or a hang in a converter costs the server nothing."""
 
+import errno
 import os
-import pickle
+import shutil
 import statistics
-import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from salver.engines.backend import Threads
+from salver.engines.children import take_job
 from salver.engines.loaded import LoadedModel, open_model
 from salver.engines.plan import Plan, Tensors
 from salver.engines.race.agreement import agree, magnitude, vary
@@ -109,11 +110,18 @@ def _convert(session: Session, graph: FlatGraph, name: str, sample: Tensors, ent
     frozen = entry.file(name, ".frozen.pb")
     try:
         frozen.write_bytes(core_graph_def(core, constants, core_inputs, copy.graph_def.versions).SerializeToString())
+        _require_room(frozen)
         convert(frozen, entry.file(name, ".xml"))
     finally:
         frozen.unlink(missing_ok=True)
     entry.file(name, ".pb").write_bytes(copy.graph_def.SerializeToString() if layout.is_split else b"")
     return layout
+
+
+def _require_room(frozen: Path) -> None:
+    """OpenVINO reports a full disk as it does a model that it cannot convert, and that verdict would be cached."""
+    if shutil.disk_usage(frozen).free < 2 * frozen.stat().st_size + (1 << 20):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(frozen.parent))
 
 
 def _check_core(session: Session, layout: Layout, core: OpenVinoCore, plan: Plan, samples: Sequence[Tensors]) -> None:
@@ -161,14 +169,8 @@ def _lower_quartile(values: list[float]) -> float:
     return sorted(values)[len(values) // 4]
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
-    os._exit(1)
-
-
 def main() -> None:
-    folder, settings, entry_folder = pickle.load(sys.stdin.buffer)  # from our own parent
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    folder, settings, entry_folder = take_job()
     model, entry = open_model(folder, settings), Entry(entry_folder)
     index = GraphIndex(pick_meta_graph(read_saved_model(folder), settings.tags), registered_ops())
     entry.write({name: race_signature(model, index, name, entry) for name in entrants(model)})

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from salver.engines.backend import Threads
 from salver.engines.loaded import LoadedModel
@@ -14,7 +15,7 @@ from salver.engines.race.shortcut import OpenVinoShortcut
 from salver.engines.race.store import Entry, claimed, entry_for
 from salver.engines.race.verdict import OPENVINO, TENSORFLOW, Verdict
 from salver.engines.session import Session
-from salver.errors import Aborted, SalverError, clip
+from salver.errors import Aborted, Cancelled, SalverError, clip
 from salver.wire.messages import GraphDef
 
 _logger = logging.getLogger("salver")
@@ -40,11 +41,15 @@ def _settle(model: LoadedModel, background: bool) -> None:
 
     onednn = decide_onednn()
     try:
-        with claimed(entry_for(model.folder, model.settings, onednn), abandoned) as entry:
+        wanted = entry_for(model.folder, model.settings, onednn)
+        with claimed(wanted, abandoned) as entry:
             verdicts = entry.read()
             if verdicts is None:
-                with _one_race_at_a_time if background else nullcontext():
+                with _turn_to_race(abandoned) if background else nullcontext():
                     verdicts = run_race(model.folder, model.settings, entry, onednn, background, abandoned)
+                if entry_for(model.folder, model.settings, onednn).folder != wanted.folder:
+                    entry.clear()  # or these verdicts would stand for the earlier files
+                    raise Aborted("its files changed during the race")
             for name, verdict in verdicts.items():
                 if not abandoned():
                     _apply(model, name, verdict, entry)
@@ -53,6 +58,18 @@ def _settle(model: LoadedModel, background: bool) -> None:
             model.routes[name].note = f"it could not be raced: {error}"
         if not abandoned():
             _logger.warning("%s stays on TensorFlow: %s", clip(str(model.folder), 300), error)
+
+
+@contextmanager
+def _turn_to_race(abandoned: Callable[[], bool]) -> Iterator[None]:
+    """Another model's race can take an hour, and versions that are unloaded meanwhile must not pile up behind it."""
+    while not _one_race_at_a_time.acquire(timeout=0.1):
+        if abandoned():
+            raise Cancelled("The model was unloaded.")
+    try:
+        yield
+    finally:
+        _one_race_at_a_time.release()
 
 
 def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry) -> None:
@@ -108,6 +125,7 @@ def _rehearse(model: LoadedModel, name: str, shortcut: OpenVinoShortcut, crowds:
         with suppress(SalverError):
             expected = plan.run_reference(inputs, plan.route.crowded, 30)
         if expected is not None:
-            if not all(shortcut.reproduces(plan, inputs, expected, crowded) for crowded in crowds):
-                raise Aborted("the files that were raced are not those that were loaded")
-            return
+            if all(shortcut.reproduces(plan, inputs, expected, crowded) for crowded in crowds):
+                return
+            break
+    raise Aborted("the files that were raced are not those that were loaded")

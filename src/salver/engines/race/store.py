@@ -20,7 +20,7 @@ from salver.engines.settings import EngineSettings
 from salver.errors import Cancelled
 
 _FORMAT = 1  # raise it when a verdict, or the way that a graph is split, changes
-_MAX_CACHE_BYTES = 4 << 30
+_MAX_CACHE_BYTES, _MAX_ENTRIES = 4 << 30, 1000
 
 
 class Entry:
@@ -43,6 +43,13 @@ class Entry:
             return from_json(self._verdicts.read_text()) if self._seal.read_text() == self._digest() else None
         except (OSError, ValueError):
             return None
+
+    def clear(self) -> None:
+        """The folder stays, since other processes may be waiting for its lock. So do its demotions."""
+        with suppress(OSError):
+            for path in self.folder.iterdir():
+                if path.suffix != ".demoted":
+                    path.unlink()
 
     def demote(self, signature: str, reason: str) -> None:
         with suppress(OSError):
@@ -112,5 +119,5 @@ def _evict(races: Path) -> None:
     total = 0
     for age, folder in enumerate(sorted(races.iterdir(), key=lambda folder: -folder.stat().st_mtime)):
         total += sum(path.stat().st_size for path in folder.iterdir())
-        if age and total > _MAX_CACHE_BYTES:
+        if age >= _MAX_ENTRIES or (age and total > _MAX_CACHE_BYTES):
             shutil.rmtree(folder)

@@ -32,6 +32,10 @@ class Group:
                 await worker.call(*change)
             self._followers.add(worker)
 
+    def last_change(self, topic: str) -> tuple[Any, ...]:
+        """The operation, and then its arguments."""
+        return self._journal[topic]
+
     def admit(self, worker: Member) -> None:
         self._followers.discard(worker)
         self._members[worker] = {}

@@ -1,4 +1,4 @@
-"""Spawns the workers, and replaces one that dies. It loads no model and takes no request itself."""
+"""Spawns the workers, and replaces one that dies or hangs. It loads no model and takes no request itself."""
 
 import asyncio
 import logging
@@ -7,27 +7,26 @@ import socket
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from time import monotonic
 from typing import Any
 
-from salver.errors import SalverError, Unavailable
+from salver.errors import SalverError
 from salver.server.listeners.connections import GRACE_SECONDS
 from salver.server.ports import remove_unix_socket
 from salver.server.settings import ServerSettings
+from salver.server.workers.catching_up import catch_up
 from salver.server.workers.channel import Channel
 from salver.server.workers.group import Group
+from salver.server.workers.watchdog import has_hung
 from salver.serving.peers import apply_config
-from salver.wire.messages import ModelServerConfig
 
 _logger = logging.getLogger("salver")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
-_NO_MODELS = ModelServerConfig(model_config_list={}).SerializeToString()
-_SOLE_SURVIVOR_SECONDS = 60
 
 
 class Worker:
     def __init__(self, process: asyncio.subprocess.Process, channel: Channel) -> None:
         self.process, self._channel = process, channel
+        self._watching = asyncio.create_task(self._kill_if_hung())
 
     async def call(self, operation: str, *arguments: Any) -> Any:
         return await self._channel.call(operation, *arguments)
@@ -35,6 +34,11 @@ class Worker:
     def kill(self, number: int = signal.SIGKILL) -> None:
         with suppress(ProcessLookupError):
             self.process.send_signal(number)
+
+    async def _kill_if_hung(self) -> None:
+        if await has_hung(self.process.pid, lambda: self.call("ping")):
+            _logger.error("The worker in process %d has stopped answering. Killing it.", self.process.pid)
+            self.kill()
 
 
 class Supervisor:
@@ -54,6 +58,7 @@ class Supervisor:
         self._file_config = config
 
     async def open(self) -> list[str]:
+        await self._group.ask("require_trials")
         names: list[list[str]] = await asyncio.gather(*(worker.call("open") for worker in self._workers.values()))
         self._keepers = [asyncio.create_task(self._keep(slot)) for slot in self._workers]
         return names[0]
@@ -97,7 +102,7 @@ class Supervisor:
         while True:
             try:
                 worker = await self._spawn(slot)
-                await self._catch_up(worker)
+                await catch_up(worker, self._group, self._file_config)
                 self._group.admit(worker)
                 await worker.call("open")
             except (SalverError, OSError) as error:
@@ -108,19 +113,3 @@ class Supervisor:
             self._group.leave(self._workers[slot])
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-
-    async def _catch_up(self, worker: Worker) -> None:
-        """Until it serves what the others do. A model that is broken for them too does not keep it out."""
-        models = ModelServerConfig.FromString(self._file_config).model_config_list.config
-        if any(model.HasField("logging_config") for model in models):
-            # Only a file can turn request logs on, and they outlast any reload call that came after it.
-            await worker.call("adopt", self._file_config, True)
-            await worker.call("adopt", _NO_MODELS, False)
-        await self._group.follow(worker)
-        try:
-            while not set.intersection(*await self._group.ask("serving")) <= await worker.call("serving"):
-                await asyncio.sleep(0.05)
-        except Unavailable:  # there are no others to go by
-            give_up = monotonic() + _SOLE_SURVIVOR_SECONDS
-            while not await worker.call("settled") and monotonic() < give_up:
-                await asyncio.sleep(0.05)

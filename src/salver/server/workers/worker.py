@@ -9,6 +9,7 @@ from typing import Any
 import uvloop
 
 from salver.engines.loaded import LoadedModel
+from salver.engines.trial import require_trials
 from salver.errors import clip, listing
 from salver.server.instance import Instance
 from salver.server.logs import start_logging
@@ -44,7 +45,7 @@ class _Supervised:
 class _Worker:
     def __init__(self, slot: int) -> None:
         self._slot = slot
-        self._operations: Operations = {"configure": self._configure}
+        self._operations: Operations = {"configure": self._configure, "ping": _ping, "require_trials": _require_trials}
         self._instance: Instance | None = None
 
     async def run(self, end: socket.socket) -> None:
@@ -64,6 +65,14 @@ class _Worker:
         self._operations |= {**instance.service.operations, "open": instance.open}
         if self._slot == 0:
             self._watching = asyncio.create_task(_warn_of_state(instance.service.catalog))
+
+
+async def _require_trials() -> None:
+    require_trials()
+
+
+async def _ping() -> None:
+    """An answer shows that the event loop turns."""
 
 
 async def _warn_of_state(catalog: Catalog) -> None:

@@ -1,0 +1,78 @@
+"""Work on a model that could crash is done in a child process. This is both ends of that."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP_MEMORY = (("memory.max", "memory.current"), ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"))
+_CHECK_EVERY = 0.05  # seconds
+
+
+class Ending(NamedTuple):
+    status: int  # negative for a signal
+    output: str
+
+
+def run_child(
+    module: str, job: object, environment: Mapping[str, str], background: bool = False,
+    give_up: Callable[[], bool] = lambda: False,
+) -> Ending:  # fmt: skip
+    """Run `module`, which begins with `take_job`. It is killed if `give_up` comes to hold."""
+    command, environment = [sys.executable, "-P", "-m", module], {**os.environ, **environment}
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as child,
+    ):
+        _step_back(child.pid, background)
+        assert child.stdin is not None
+        child.stdin.write(pickle.dumps(job))
+        child.stdin.flush()
+        while child.poll() is None and not give_up():
+            time.sleep(_CHECK_EVERY)
+        child.kill()
+        status = child.wait()
+        log.seek(0)
+        return Ending(status, log.read().decode(errors="replace").strip())
+
+
+def take_job() -> Any:
+    """For the child. From now on it ends when its parent does."""
+    job = pickle.load(sys.stdin.buffer)  # from our own parent
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    return job
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
+    os._exit(1)
+
+
+def _step_back(pid: int, background: bool) -> None:
+    """A child is the first to go if memory runs out. In the background, it gets only CPU time that nothing wants."""
+    with suppress(OSError):
+        Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
+    if background:
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, pid, 19)
+            if sys.platform == "linux":
+                os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
+
+
+def free_memory(cgroup: Path = _CGROUP) -> int:
+    import psutil  # only with the server extra, and only here
+
+    free = [psutil.virtual_memory().available]
+    for names in _CGROUP_MEMORY:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            limit, used = (int((cgroup / name).read_text()) for name in names)
+            free.append(limit - used)
+    return min(free)

@@ -1,0 +1,57 @@
+"""Trying a graph in a child process, before a server that has callers loads it.
+
+Variables have checksums, but a graph has none, and one wrong bit in it can make TensorFlow abort the process.
+"""
+
+import hashlib
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from salver.engines.children import free_memory, run_child
+from salver.engines.settings import EngineSettings
+from salver.errors import DataLoss, clip
+
+# Not SIGKILL, which says nothing about the model: the child is the first to go when memory is short.
+_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
+_BASE_BYTES, _COPIES_OF_THE_MODEL = 400 << 20, 4
+_MAX_REMEMBERED = 10_000
+_passed: set[bytes] = set()  # digests of graphs; a retrained model often has the graph of the last
+_required = False
+
+
+def require_trials() -> None:
+    """From now on, in this process. Until there are callers to lose, a trial would only delay the start."""
+    global _required
+    _required = True
+
+
+def try_out(folder: Path, settings: EngineSettings) -> None:
+    """Raises only if the model crashes. Any other fault is for the real load to report."""
+    if not _required:
+        return
+    with suppress(OSError):  # a machine with no room for a child must still be able to load
+        if (digest := _graph_digest(folder)) in _passed or _bytes_needed(folder) > free_memory():
+            return
+        # The GPU's memory is the server's.
+        status, output = run_child("salver.engines.trial_run", (folder, settings), {"CUDA_VISIBLE_DEVICES": ""})
+        if -status in _CRASHES:
+            fatal = next((line.partition("] ")[2] for line in output.splitlines() if line.startswith("F")), "")
+            raise DataLoss(
+                f"{folder} crashed TensorFlow in a trial process ({clip(fatal, 300) or signal.Signals(-status).name}). "
+                "Its graph is probably damaged: copy or export it again."
+            )
+        if status == 0 and len(_passed) < _MAX_REMEMBERED:
+            _passed.add(digest)
+
+
+def _bytes_needed(folder: Path) -> int:
+    """A container that runs out of memory may be killed whole, which is worse than a load with no trial."""
+    files = (*folder.glob("saved_model.pb*"), *folder.glob("variables/*"))
+    return _BASE_BYTES + _COPIES_OF_THE_MODEL * sum(path.stat().st_size for path in files)
+
+
+def _graph_digest(folder: Path) -> bytes:
+    binary = folder / "saved_model.pb"
+    with (binary if binary.is_file() else folder / "saved_model.pbtxt").open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
