@@ -5,29 +5,78 @@ import logging
 import os
 import subprocess
 import sys
+import threading
 import uuid
+from contextlib import contextmanager
 
 import boto3
 import pytest
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
 
-from salver.errors import InvalidArgument, Unknown
-from salver.serving.cloud import path_inside
+from salver.errors import InvalidArgument, Unavailable, Unknown
+from salver.serving.cloud import CloudSource, path_inside
 from salver.serving.scratch import scratch_folder
-from tests.support.server import Server, eventually, free_port
+from tests.reliability.faults_support import GOOD_FACTOR, checked_traffic, over_rest, write_good_model
+from tests.support.server import PATIENCE, Server, eventually, free_port
 from tests.support.service import asynchronous, entry, serving, soon
 from tests.support.tiny_models import write_scaler
 
 DATA = "variables/variables.data-00000-of-00001"
 
 
+class Store:
+    """It can be stopped, and made to hang. It also stands where the metadata service would, and refuses."""
+
+    def __init__(self):
+        self.port, self._moto = 0, DomainDispatcherApplication(create_backend_app)
+        self.look_ups, self._hang_at, self._resumed = [], None, threading.Event()
+
+    def start(self):
+        self._server = make_server("127.0.0.1", self.port, self._answer, threaded=True)
+        self.port = self._server.port
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @contextmanager
+    def hanging(self, at):
+        """A reply for the file or query `at` stops after a byte. The block is given an event for that."""
+        self._hung, self._resumed, self._hang_at = threading.Event(), threading.Event(), at
+        try:
+            yield self._hung
+        finally:
+            self._hang_at = None
+            self._resumed.set()
+
+    def _answer(self, environ, start_response):
+        path = environ["PATH_INFO"]
+        if path.startswith(("/latest/", "/computeMetadata/")):
+            self.look_ups.append(path)
+            start_response("404 Not Found", [])
+            return
+        body = b"".join(self._moto(environ, start_response))
+        yield body[:1]
+        if self._hang_at in (path.rpartition("/")[2], *environ["QUERY_STRING"].replace("%2F", "/").split("&")):
+            self._hung.set()
+            self._resumed.wait()
+        yield body[1:]
+
+
 @pytest.fixture(scope="module")
-def endpoint():
+def store():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
+    store = Store()
+    store.start()
+    yield store
+    store.stop()
+
+
+@pytest.fixture
+def endpoint(store):
+    return f"http://127.0.0.1:{store.port}"
 
 
 @pytest.fixture
@@ -39,7 +88,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def bucket(endpoint, cache, monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("AWS_", "S3_", "GOOGLE_")) or name.lower().endswith("_proxy"):
+        if name.startswith(("AWS_", "S3_", "GOOGLE_", "SERVICE_ACCOUNT")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     account = {
         "gcs_base_url": endpoint,
@@ -55,6 +104,10 @@ def bucket(endpoint, cache, monkeypatch):
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account),
+        # Whatever else a test sets, a look-up can reach only the mock.
+        "AWS_METADATA_ENDPOINT": endpoint,
+        "GCE_METADATA_HOST": endpoint.removeprefix("http://"),
+        "GCE_METADATA_IP": endpoint.removeprefix("http://"),
     }.items():
         monkeypatch.setenv(name, value)
     return boto3.resource("s3", endpoint_url=endpoint).create_bucket(Bucket=uuid.uuid4().hex, ACL="public-read")
@@ -114,6 +167,52 @@ async def test_a_store_that_goes_away_leaves_the_model_serving(bucket, tmp_path,
         bucket.delete()
         await soon(lambda: "Could not find base path" in caplog.text)
         assert await service.y() == 2
+
+
+def test_a_store_that_dies_or_hangs_fails_no_request(store, bucket, tmp_path):
+    good = write_good_model(tmp_path) / "1"
+    upload(bucket, good, "good/1")
+    with Server(f"s3://{bucket.name}/good") as server, checked_traffic(server):
+        store.stop()
+        try:
+            eventually(lambda: "Could not find base path" in server.log)
+        finally:
+            store.start()
+        for version, place in enumerate(
+            ["prefix=good/", "prefix=good/3/", "saved_model.pb"], 2
+        ):  # scan, listing, download
+            with store.hanging(place) as hung:
+                upload(bucket, good, f"good/{version}")
+                assert hung.wait(PATIENCE)
+                assert over_rest(server, "good") == GOOD_FACTOR
+            eventually(lambda version=version: server.predict(f"good/versions/{version}", instances=[1]).is_success)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "switch", "incomplete"),
+    [
+        ("s3", "AWS_EC2_METADATA_DISABLED", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+        ("s3", "AWS_EC2_METADATA_DISABLED", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+        ("gs", "NO_GCE_CHECK", "GOOGLE_SERVICE_ACCOUNT_EMAIL"),
+    ],
+)
+def test_the_metadata_service_is_asked_unless_its_switch_is_off(
+    store, endpoint, bucket, tmp_path, monkeypatch, scheme, switch, incomplete
+):
+    upload(bucket, write_scaler(tmp_path / "1", 2), "m/1")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "GOOGLE_SERVICE_ACCOUNT_KEY"):
+        monkeypatch.delenv(name)
+    for name, value in {"HOME": tmp_path, "GOOGLE_BASE_URL": endpoint, incomplete: endpoint, switch: "true"}.items():
+        monkeypatch.setenv(name, str(value))
+    store.look_ups.clear()
+    assert list(CloudSource(f"{scheme}://{bucket.name}/m").versions()) == [1]
+    with pytest.raises(Unavailable, match=f"{switch} is true, so only a public bucket"):
+        CloudSource(f"{scheme}://no-such-bucket/m").versions()
+    assert not store.look_ups
+    monkeypatch.setenv(switch, "false")
+    with pytest.raises(Unavailable, match=f"metadata service was asked.*{switch}=true"):
+        CloudSource(f"{scheme}://{bucket.name}/m").versions()
+    assert store.look_ups
 
 
 @asynchronous

@@ -13,6 +13,7 @@ from obstore.store import GCSStore, S3Store
 
 from salver.errors import InvalidArgument, NotFound, Unavailable, clip, listing
 from salver.savedmodel.versions import version_names
+from salver.serving.cloud_credentials import AWS, GOOGLE
 from salver.serving.scratch import scratch_folder
 from salver.serving.sources import MODEL_FILES, MODEL_FOLDERS, Stamps, VersionFiles
 
@@ -20,8 +21,6 @@ from salver.serving.sources import MODEL_FILES, MODEL_FOLDERS, Stamps, VersionFi
 _RETRIES: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=30)}
 # A download may take any time, but may not fall silent. Plain HTTP is used only for an endpoint that says so.
 _CLIENT: Any = {"allow_http": True, "timeout": timedelta(hours=6), "read_timeout": timedelta(seconds=30)}
-_AWS_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS")
-_GOOGLE_CREDENTIALS = ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "SERVICE_ACCOUNT")
 
 
 class CloudSource:
@@ -107,7 +106,7 @@ def path_inside(folder: Path, key: str) -> Path:
 
 
 def _s3(bucket: str) -> S3Store:
-    config: Any = {"skip_signature": True} if _anonymous("AWS_EC2_METADATA_DISABLED", _AWS_CREDENTIALS) else {}
+    config: Any = {"skip_signature": True} if AWS.anonymous else {}
     if endpoint := os.environ.get("S3_ENDPOINT"):  # TensorFlow's own names for these two
         scheme = "http" if os.environ.get("S3_USE_HTTPS") == "0" else "https"
         config["endpoint"] = endpoint if "://" in endpoint else f"{scheme}://{endpoint}"
@@ -115,13 +114,8 @@ def _s3(bucket: str) -> S3Store:
 
 
 def _gcs(bucket: str) -> GCSStore:
-    config: Any = {"skip_signature": True} if _anonymous("NO_GCE_CHECK", _GOOGLE_CREDENTIALS) else {}
+    config: Any = {"skip_signature": True} if GOOGLE.anonymous else {}
     return GCSStore(bucket, config=config, client_options=_CLIENT, retry_config=_RETRIES)
-
-
-def _anonymous(switch: str, credentials: tuple[str, ...]) -> bool:
-    """With no credentials the library asks the machine's metadata service, whatever the usual `switch` says."""
-    return os.environ.get(switch, "").lower() == "true" and not any(name.startswith(credentials) for name in os.environ)
 
 
 @contextmanager
@@ -130,4 +124,5 @@ def _translated(address: str) -> Iterator[None]:
         yield
     except (BaseError, FileNotFoundError, ValueError) as error:
         reason = " ".join(str(error).partition("Debug source")[0].split())
-        raise Unavailable(f"Cannot read {address}: {clip(reason, 500)}") from None
+        advice = (AWS if address.startswith("s3:") else GOOGLE).advice()
+        raise Unavailable(f"Cannot read {address}: {clip(reason, 500).rstrip('.')}. {advice}".strip()) from None

@@ -14,7 +14,7 @@ from salver.serving.log_records import prediction_log
 from salver.serving.metrics import Metrics
 from salver.serving.servable import Exchange, Observer, Servable
 from salver.serving.sources import is_uri
-from salver.wire.dtypes import Array
+from salver.wire.dtypes import bytes_in
 from salver.wire.messages import Message
 
 log = logging.getLogger("salver")
@@ -85,7 +85,7 @@ class RequestLog:
     def __call__(self, servable: Servable, exchange: Exchange) -> None:
         if random.random() >= self._rate:
             return
-        size = _ENTRY_BYTES + sum(map(_bytes_in, (*exchange.inputs.values(), *exchange.outputs.values())))
+        size = _ENTRY_BYTES + sum(map(bytes_in, (*exchange.inputs.values(), *exchange.outputs.values())))
         if self._pending_bytes + size > MAX_PENDING_BYTES:
             self._report(f"over {MAX_PENDING_BYTES >> 20} MiB would wait to be written. Lower sampling_rate.")
             self._metrics.logged_requests.add((self._name, Code.RESOURCE_EXHAUSTED.name))
@@ -123,7 +123,3 @@ class RequestLog:
         if problem not in self._reported:
             self._reported.add(problem)
             log.warning("The request log of model %s is dropping records: %s", clip(self._name), problem)
-
-
-def _bytes_in(array: Array) -> int:
-    return array.nbytes + (sum(map(len, array.ravel().tolist())) if array.dtype.hasobject else 0)

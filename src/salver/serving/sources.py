@@ -44,12 +44,19 @@ class Source(Protocol):
 def resolved_base_path(base_path: str) -> str:
     scheme = _SCHEME.match(base_path)
     if scheme is None or scheme[1] == "file":
-        return str(Path(base_path.removeprefix("file://")).absolute())
+        return _absolute(base_path.removeprefix("file://"))
     if scheme[1] not in ("s3", "gs"):
         raise InvalidArgument(f"Cannot read {clip(scheme[0])} base paths. Use a local folder, s3:// or gs://.")
     if find_spec("obstore") is None:
         raise FailedPrecondition(f"{scheme[0]} base paths need the cloud extra: pip install 'salver[cloud]'.")
     return base_path.rstrip("/")
+
+
+def _absolute(path: str) -> str:
+    try:
+        return str(Path(path).absolute())
+    except OSError:
+        raise FailedPrecondition(f"The server's working folder has gone. Give {clip(path, 300)} in full.") from None
 
 
 def is_uri(path: str) -> bool:
