@@ -1,0 +1,15 @@
+// Numbers as people read them.
+
+const SHORT = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const COMPACT = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, notation: "compact" });
+
+export const amount = (value) => (value >= 10_000 ? COMPACT : SHORT).format(value);
+export const duration = (ms) => (ms >= 1000 ? `${amount(ms / 1000)} s` : `${amount(ms)} ms`);
+export const percent = (share) => `${amount(share * 100)}%`;
+export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const typeOf = ({ dtype, shape }) => `${dtype}[${shape ? shape.join(",") : "any shape"}]`;
+
+export function precise(value) {
+  return typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(5))) : String(value);
+}

@@ -1,0 +1,64 @@
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.console import models
+from tests.console.models import HOSTILE
+from tests.console.support import model_config
+from tests.support.paths import ASSORTED, DIGITS, LEGACY
+from tests.support.server import PATIENCE, Server
+from tests.support.tiny_models import write_accumulator
+
+QUIET = ("background-networking", "component-update", "sync", "quic")
+
+
+@pytest.fixture(scope="session")
+def showroom(tmp_path_factory):
+    """A server with a model of each kind that the page treats differently."""
+    folder = tmp_path_factory.mktemp("showroom")
+    models.write_echo(folder / "channels_last/1", "photo", "float32", (-1, 8, 16, 3))
+    models.write_echo(folder / "channels_first/1", "photo", "float32", (-1, 3, 8, 16))
+    models.write_echo(folder / "integers/1", "x", "int64", (-1,))
+    models.write_echo(folder / "floats/1", "x", "float32", (-1,))
+    models.write_normalised_detector(folder / "normalised/1")
+    models.write_pixel_detector(folder / "pixels/1")
+    write_accumulator(folder / "counter/1")
+    stored = [
+        ASSORTED,
+        *(LEGACY / "models" / name for name in ("automl_like", "estimator_classifier", "estimator_regressor")),
+    ]
+    paths = {path.name: path for path in (*folder.iterdir(), *stored)} | {"digits": DIGITS}
+    paths[HOSTILE] = models.write_hostile(folder / "hostile/1").parent
+    config = model_config(folder / "config", paths, {HOSTILE: {HOSTILE: 1}})
+    with Server(config, "--engine=tensorflow", "--allow_version_labels_for_unavailable_models") as running:
+        yield running
+
+
+# Playwright keeps an event loop running on this thread, which no other module's tests may meet.
+@pytest.fixture(scope="module")
+def browser():
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
+        pytest.skip("The console's tests need Chromium on PATH")
+    expect.set_options(timeout=PATIENCE * 500)
+    with sync_playwright() as playwright:
+        flags = ["--no-first-run", "--no-proxy-server", *(f"--disable-{feature}" for feature in QUIET)]
+        yield playwright.chromium.launch(executable_path=executable, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """Every test also shows that the page throws nothing, keeps to its policy, and talks to one origin."""
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], locale="en-US") as context:
+        context.set_default_timeout(PATIENCE * 500)
+        page, origins, faults = context.new_page(), set(), []
+        page.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield page
+        assert not faults
+        assert origins == {urlsplit(page.url).netloc}
+        assert page.locator("img:not(.brand img)").count() == 0
