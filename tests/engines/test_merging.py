@@ -10,6 +10,7 @@ import tensorflow as tf
 from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
 from salver.errors import DeadlineExceeded, InvalidArgument, Unavailable
+from salver.serving.admission import QueueLimits
 from salver.serving.metrics import Metrics
 from salver.serving.servable import Servable
 from salver.serving.workforce import Workforce
@@ -93,7 +94,7 @@ async def test_each_change_of_state_happens_once(model):
 
 @asynchronous
 async def test_an_endless_run_meets_its_deadline_and_a_full_queue_sheds_load(model):
-    bench = Bench(model, max_waiting=10)
+    bench = Bench(model, limits=QueueLimits(requests=10))
     calls = [bench.ask("spin", 1e30, monotonic() + 0.3) for _ in range(30)]
     *answers, other = await asyncio.gather(*calls, bench.ask("pick", [1]), return_exceptions=True)
     assert set(map(type, answers)) == {DeadlineExceeded, Unavailable}

@@ -168,13 +168,16 @@ async def test_a_request_that_changes_state_runs_exactly_once(tmp_path):
 
 @asynchronous
 async def test_callers_that_give_up_do_not_harm_their_batch(tmp_path):
-    async with batched(write_scaler(tmp_path / "m", 2), most(5) + NEVER) as service:
+    async with batched(write_scaler(tmp_path / "m", 2), most(3) + NEVER) as service:
         staying, leaving = asyncio.create_task(service.y(1)), asyncio.create_task(service.y(2))
-        late = [service.y(3, deadline=time.monotonic() + seconds) for seconds in (0.02, 0.01)]
-        assert [type(error) for error in await asyncio.gather(*late, return_exceptions=True)] == [DeadlineExceeded] * 2
+        await asyncio.sleep(0)
         leaving.cancel()
-        assert (await service.y(4), await staying) == (8, 2)
-        assert runs(service) == (1, 2)
+        await asyncio.wait([leaving])
+        for seconds in (0.02, 0.01):
+            with pytest.raises(DeadlineExceeded):
+                await service.y(3, deadline=time.monotonic() + seconds)
+        assert await asyncio.gather(staying, service.y(4), service.y(5)) == [2, 8, 10]
+        assert runs(service) == (1, 3)
 
 
 @asynchronous

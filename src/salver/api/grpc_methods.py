@@ -1,6 +1,7 @@
 """The gRPC methods, as one table of handlers from bytes to bytes. Every gRPC transport serves this table."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
+from functools import partial
 from time import monotonic
 
 from salver.api.access import Access, as_salver_error, authenticate, log_access
@@ -9,9 +10,11 @@ from salver.api.grpc_health import HEALTH, Health
 from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
 from salver.errors import Code, SalverError, Unimplemented, clip
+from salver.serving.intake import Intake
 from salver.serving.service import Service
 
 _MAX_OPEN_BYTES = 4096  # of a request that anyone may send
+_LARGE_BYTES = 256 << 10  # beyond this, a ModelInfer is decoded on a thread; TF Serving's calls never are
 
 
 class GrpcMethods:
@@ -25,6 +28,7 @@ class GrpcMethods:
         reflection = Reflection([*self.unary, *self.streams, *REFLECTION_PATHS], service.stopping)
         self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)
         self.inferences = frozenset(path for path, method in self.unary.items() if method.inference)
+        self._intake = Intake(service.settings)
 
     def admit(self, call: GrpcCall) -> int:
         """For a transport to call before it reads the request. Gives the size limit, or raises if it is refused."""
@@ -51,15 +55,22 @@ class GrpcMethods:
         """The reply to an admitted call. Raises only SalverError."""
         started, code = monotonic(), Code.CANCELLED
         try:
-            reply = await self.unary[call.path].handler(data, call)
+            reply = await self._dispatch(data, call)
             code = Code.OK
             return reply
         except Exception as failure:
-            error = as_salver_error(failure)
+            # A traceback holds its frames, and a cycle would keep the request until the next garbage collection.
+            error = as_salver_error(failure).with_traceback(None)
             code = error.code
-            raise error from None
+            raise type(error)(*error.args) from None
         finally:
             self._record(call, started, code)
+
+    def _dispatch(self, data: bytes, call: GrpcCall) -> Awaitable[bytes]:
+        method = self.unary[call.path]
+        if len(data) > _LARGE_BYTES and call.path.endswith("/ModelInfer"):
+            return self._intake.in_turn(partial(method.handler, data, call), call.path, len(data), call.deadline)
+        return method.handler(data, call)
 
     async def stream(self, requests: AsyncIterator[bytes], call: GrpcCall) -> AsyncIterator[bytes]:
         """The replies to an admitted call of one of `streams`. Raises only SalverError."""

@@ -1,17 +1,19 @@
 """Running one batch, so that each request in it gets an answer of its own whatever the model or its neighbours do."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 from salver.engines.plan import Plan, Tensors
 from salver.errors import InvalidArgument, SalverError
+from salver.serving.admission import Claim, Pace
 from salver.serving.batching_rules import BatchingRules
-from salver.serving.lane import Outputs
+from salver.serving.jobs import Outputs
 from salver.serving.merging import cut, join, may_merge
 from salver.serving.metrics import Metrics
 from salver.serving.padding import blank_rows, first_row_repeated, pad_lengths
 from salver.serving.servable import Queue
+from salver.serving.timeline import UNTRACED, Party, current_party
 
 _PROBE_SECONDS = 10.0
 
@@ -23,6 +25,8 @@ class Job:
     deadline: float | None
     arrived: float
     answer: "asyncio.Future[Outputs]"
+    claim: Claim
+    party: Party
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +35,7 @@ class Group:
 
     proven: bool  # every output has the batch as its dim 0
     batchable: bool = True
+    pace: Pace = field(default_factory=Pace)  # a row's share of a full batch
 
 
 class BatchRunner:
@@ -75,7 +80,7 @@ class BatchRunner:
         if job.answer.done():
             return False
         try:
-            outputs = await self._lane.run(job.inputs, job.deadline)
+            outputs = await self._run_for([job], job.inputs, job.deadline)
         except Exception as error:
             return fail(job, error)
         if not job.answer.done():
@@ -96,11 +101,19 @@ class BatchRunner:
         deadlines = [job.deadline for job in jobs if job.deadline is not None]
         deadline = max(deadlines) if len(deadlines) == len(jobs) else None
         if len(requests) == 1:
-            return [self.noted(await self._lane.run(requests[0], deadline), rows, group)]
-        shares = cut(await self._lane.run(join(requests), deadline), sizes)
+            return [self.noted(await self._run_for(jobs, requests[0], deadline), rows, group)]
+        shares = cut(await self._run_for(jobs, join(requests), deadline), sizes)
         if shares is None or not await self.has_batch_axis(requests[0], size, group):
             return None
         return shares[: len(jobs)]
+
+    async def _run_for(self, jobs: list[Job], inputs: Tensors, deadline: float | None) -> Outputs:
+        parties = [job.party for job in jobs]
+        token = current_party.set(Party.of(parties) if any([party.timelines for party in parties]) else UNTRACED)
+        try:
+            return await self._lane(inputs, deadline)
+        finally:
+            current_party.reset(token)
 
     def count(self, size: int, padding: int) -> None:
         self._metrics.batches.add()
@@ -123,7 +136,7 @@ class BatchRunner:
         rows = 3 if size == 2 else 2
         for probe in () if group.proven else (blank_rows, first_row_repeated):
             try:
-                outputs = await self._lane.run(probe(inputs, rows), monotonic() + _PROBE_SECONDS)
+                outputs = await self._lane(probe(inputs, rows), monotonic() + _PROBE_SECONDS)
             except SalverError:
                 continue
             self.noted(outputs, rows, group)

@@ -7,6 +7,7 @@ from time import monotonic
 from salver.engines.loaded import LoadedModel, open_model, serves_tflite
 from salver.engines.race import start_race
 from salver.savedmodel.arrival import require_whole
+from salver.serving.admission import QueueLimits
 from salver.serving.background import on_own_thread
 from salver.serving.batching import Batching
 from salver.serving.batching_rules import BatchingRules, rules_in_folder
@@ -28,18 +29,21 @@ class Loader:
         self._settings, self._metrics = settings, metrics
         cpus, batching = settings.engines.threads, settings.batching
         self._rules = None if batching is None else BatchingRules.from_proto(BatchingParameters.FromString(batching))
-        self._batch_threads = asyncio.Semaphore((self._rules and self._rules.threads) or cpus)
+        self._batch_thread_count = (self._rules and self._rules.threads) or cpus
+        self._batch_threads = asyncio.Semaphore(self._batch_thread_count)
         # A lane that merged batches would make sizes that the operator has ruled out.
         merge = settings.merge_requests and batching is None
-        self._workforce = Workforce(cpus, merge, settings.max_waiting_requests)
+        self._workforce = Workforce(cpus, merge, QueueLimits.of(settings))
         self._opening = asyncio.Semaphore(max(8, 4 * cpus))
 
     async def load(self, name: str, version: int, folder: Path, address: str) -> Servable:
         """`folder` is local. `address` is where the operator put it."""
         model, rules = await self._open(folder, address)
         servable = Servable(name, version, model, self._workforce, self._metrics, self._settings.check_method_names)
-        batching = None if rules is None else Batching(rules, self._batch_threads, self._metrics)
-        if batching is not None:
+        batching = None
+        if rules is not None:
+            limits = self._workforce.limits
+            batching = Batching(rules, self._batch_threads, self._batch_thread_count, limits, self._metrics)
             servable.wrap_lane = batching.wrap
         try:
             await self._warm(servable, address)

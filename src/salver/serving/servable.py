@@ -1,28 +1,28 @@
 """One version of a model, as requests use it. A request borrows it with `with`, and it stays loaded until then."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from time import monotonic
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from salver.engines.loaded import LoadedModel
 from salver.engines.plan import Plan, Tensors, missing_inputs
 from salver.errors import Internal, InvalidArgument, Unimplemented, clip, listing
 from salver.model.heads import EXAMPLES_INPUT, Classes, classify_outputs, read_classes, read_values, regress_outputs
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD, REGRESS_METHOD, Signature
+from salver.serving.intake import on_decoded
 from salver.serving.lane import Lane, Outputs
 from salver.serving.metrics import Metrics
+from salver.serving.timeline import current_party
 from salver.serving.workforce import Workforce
 from salver.wire.dtypes import BY_NAME, Array
 from salver.wire.json_predict import Expected
 
 Api: TypeAlias = Literal["Predict", "Classify", "Regress"]
+# Runs one plan, given the inputs and the deadline: through its lane, or through something in front of that.
+Queue: TypeAlias = Callable[[Tensors, float | None], Awaitable[Outputs]]
 _MAX_QUEUES = 256
-
-
-class Queue(Protocol):
-    """A lane, or something that wraps one and looks like it."""
-
-    async def run(self, inputs: Tensors, deadline: float | None) -> Outputs: ...
+_MULTI_INFERENCE = "(multi-inference)"  # in place of a signature's name
 
 
 class Task(NamedTuple):
@@ -55,8 +55,9 @@ class Servable:
         self.borrowers = 0
         self.retired = False  # it is only waiting for its borrowers
         self.observers: Sequence[Observer] = ()
-        self.wrap_lane: Callable[[Plan, Lane, int], Queue] | None = None  # also told the lane's slots
+        self.wrap_lane: Callable[[Plan, Lane], Queue] | None = None
         self._workforce, self._metrics, self._check_method_names = workforce, metrics, check_method_names
+        self._lanes: dict[tuple[str, bool], Lane] = {}
         self._queues: dict[Plan, Queue] = {}
         self._expected: dict[str, Expected] = {}
 
@@ -75,7 +76,7 @@ class Servable:
         if self._check_method_names and api == "Predict":
             _check_predict_method(self.model.signature(signature))
         plan = self.model.plan(signature, inputs, outputs)
-        answer = await (self._queues.get(plan) or self._new_queue(plan, signature)).run(inputs, deadline)
+        answer = await self._run(plan, signature, inputs, deadline)
         self._metrics.runtime.observe((self.name, api, "TF1"), (monotonic() - started) * 1e6)
         for observer in self.observers:
             observer(self, Exchange(api, signature, inputs, answer))
@@ -98,8 +99,7 @@ class Servable:
         self._metrics.examples.add((self.name,), len(examples))
         self._metrics.example_counts.observe((self.name,), len(examples))
         plan = self.model.joint_plan(names)
-        queue = self._queues.get(plan) or self._new_queue(plan, "(multi-inference)")
-        outputs = await queue.run(dict.fromkeys(plan.inputs, examples), deadline)
+        outputs = await self._run(plan, _MULTI_INFERENCE, dict.fromkeys(plan.inputs, examples), deadline)
         for observer in self.observers:
             observer(self, Exchange("MultiInference", "", {EXAMPLES_INPUT: examples}, outputs, tasks))
         return [
@@ -130,14 +130,28 @@ class Servable:
         features = self.model.facts[name].features if name in self.model.facts else {}
         return {feature for feature, spec in features.items() if spec.dtype == "float32"}
 
+    def _run(self, plan: Plan, signature: str, inputs: Tensors, deadline: float | None) -> Awaitable[Outputs]:
+        if decoded := on_decoded.get():
+            decoded()
+        answering = (self._queues.get(plan) or self._new_queue(plan, signature))(inputs, deadline)
+        timelines = current_party.get().timelines
+        return timelines[0].follow(signature, answering) if timelines else answering
+
     def _new_queue(self, plan: Plan, signature: str) -> Queue:
         if len(self._queues) >= _MAX_QUEUES:
             self._queues.clear()
-        # Runs that may wait (for a GPU, a queue or the end of a loop) leave the cores free for more.
-        slots = self._workforce.cpus * (1 if plan.facts.bounded and not self.model.on_gpu else 4)
-        lane = Lane(plan, self._workforce, self._metrics, (self.name, str(self.version), signature), slots)
-        self._queues[plan] = lane if self.wrap_lane is None else self.wrap_lane(plan, lane, slots)
+        lane = self._lane_for(signature, plan.facts.bounded)
+        self._queues[plan] = partial(lane.run, plan) if self.wrap_lane is None else self.wrap_lane(plan, lane)
         return self._queues[plan]
+
+    def _lane_for(self, signature: str, bounded: bool) -> Lane:
+        """Only multi-inferences can differ in `bounded` under one name."""
+        if (signature, bounded) not in self._lanes:
+            # Runs that may wait (for a GPU, a queue or the end of a loop) leave the cores free for more.
+            slots = self._workforce.cpus * (1 if bounded and not self.model.on_gpu else 4)
+            labels = (self.name, str(self.version), signature)
+            self._lanes[signature, bounded] = Lane(self._workforce, self._metrics, labels, slots, bounded)
+        return self._lanes[signature, bounded]
 
     def _head(self, name: str) -> Signature:
         if name not in self.model.signatures:

@@ -1,0 +1,99 @@
+"""Whether a request may join a queue. Only arithmetic: no clock, no lock and no event loop."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from statistics import median_low
+from typing import NamedTuple
+
+from salver.errors import Unavailable
+from salver.serving.settings import ServingSettings
+
+_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 5  # a graph's first runs are slow, and say little about the rest
+_SAFETY = 1.5  # under a flood, the head of a queue is always out of time, unless it is passed over a little early
+
+
+class QueueLimits(NamedTuple):
+    requests: float = math.inf
+    bytes: float = math.inf
+    seconds: float = 0.0  # 0 for no limit
+
+    @staticmethod
+    def of(settings: ServingSettings) -> "QueueLimits":
+        return QueueLimits(settings.max_waiting_requests, settings.max_waiting_bytes, settings.max_waiting_seconds)
+
+
+@dataclass(slots=True, eq=False)
+class Pace:
+    """How long a worker takes over one unit of one kind of work. It errs on the short side, and is 0 until known."""
+
+    seconds: float = 0.0
+    waiting: int = 0  # units
+    samples: deque[float] = field(default_factory=lambda: deque(maxlen=_MOST_SAMPLES))
+
+
+class Claim(NamedTuple):
+    """What one request adds to a queue."""
+
+    pace: Pace
+    bytes: int
+    units: int = 1
+
+
+class Backlog:
+    """The work that waits in one queue."""
+
+    def __init__(self, limits: QueueLimits, workers: int, waits_for: str = "for this signature") -> None:
+        self._limits, self._workers, self._waits_for = limits, workers, waits_for
+        self.requests = self.bytes = 0
+        self._seconds = 0.0
+
+    @property
+    def wait(self) -> float:
+        """The seconds until a newcomer's turn, leaving out the runs that have begun."""
+        return self._seconds / self._workers
+
+    def admit(self, claim: Claim, patience: float = math.inf, vacancy: bool = False) -> None:
+        """Raises Unavailable, or lets the request be added.
+
+        `patience` is the time left to its deadline. With a `vacancy`, a worker is free to start on it now.
+        """
+        limits, wait, own = self._limits, self.wait, claim.pace.seconds * claim.units
+        if self.requests >= limits.requests:
+            reason = f"{self.requests} requests already wait {self._waits_for} (--max_waiting_requests)"
+        elif vacancy or not self.requests:
+            return
+        elif self.bytes + claim.bytes > limits.bytes:
+            reason = f"over {limits.bytes:,} bytes would wait {self._waits_for} (--max_waiting_bytes)"
+        elif 0 < limits.seconds < wait:
+            reason = f"the wait {self._waits_for} is over {limits.seconds:g} s (--max_waiting_seconds)"
+        elif own <= patience < wait + own:  # a deadline too short even for an idle server is not the queue's fault
+            reason = f"after a wait of {wait:.3g} s {self._waits_for}, the answer would miss the request's deadline"
+        else:
+            return
+        raise Unavailable(f"The server is overloaded: {reason}. Try again after a pause.")
+
+    def is_worth_starting(self, claim: Claim, patience: float) -> bool:
+        """For a request that has left the queue: not if it would probably be late, while others need the workers."""
+        needed = _SAFETY * claim.pace.seconds * claim.units if self.requests >= self._workers else 0.0
+        return patience > needed
+
+    def add(self, claim: Claim) -> None:
+        self.requests += 1
+        self.bytes += claim.bytes
+        self._seconds += claim.pace.seconds * claim.units
+        claim.pace.waiting += claim.units
+
+    def remove(self, claim: Claim) -> None:
+        self.requests -= 1
+        self.bytes -= claim.bytes
+        self._seconds = self._seconds - claim.pace.seconds * claim.units if self.requests else 0.0  # no drift
+        claim.pace.waiting -= claim.units
+
+    def measured(self, pace: Pace, seconds: float) -> None:
+        """One unit took this long. The estimate falls at once, and rises only when most recent runs agree."""
+        pace.samples.append(seconds)
+        if len(pace.samples) >= _FEWEST_SAMPLES:
+            estimate = min(seconds, median_low(pace.samples))
+            self._seconds += (estimate - pace.seconds) * pace.waiting
+            pace.seconds = estimate
