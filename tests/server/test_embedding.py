@@ -141,13 +141,14 @@ def test_a_client_that_leaves_cancels_its_request(host, tmp_path):
         gate.let_end()
 
 
-def test_alone_under_uvicorn_it_loads_at_start_up_and_unloads_at_shutdown(models):
+def test_alone_under_uvicorn_it_loads_at_start_up_and_unloads_at_shutdown(models, caplog):
     before, app = service_threads(), salver.asgi_app(models / "triple")
     assert service_threads() == before
     with under_uvicorn(app, root_path="/behind/proxy") as http:
         (thread,) = service_threads() - before
         assert http.post("/v1/models/triple:predict", json=ONE).json() == {"predictions": [3.0]}
     eventually(lambda: not thread.is_alive())
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 def test_escapes_in_a_prefix_and_a_name_under_starlette(models):

@@ -94,14 +94,12 @@ class ServiceThread:
 
     async def _live(self) -> None:
         instance = self._instance = Instance(self._settings)
-        protocols = Protocols(instance.service, instance.rollouts, self._settings.api)
-        self._api.set_result(protocols.rest)
+        self._api.set_result(Protocols(instance.service, instance.rollouts, self._settings.api).rest)
         tasks = [asyncio.create_task(self._keep_models()), asyncio.create_task(self._hold_requests())]
         await self._leaving.wait()
         for task in tasks:
             task.cancel()
         await instance.stop()
-        await protocols.close()
 
     async def _keep_models(self) -> None:
         """A model that fails stays in the config, and loads once its files are mended."""
