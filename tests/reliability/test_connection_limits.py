@@ -1,6 +1,5 @@
 """The limits on connections and on buffered bytes, on real servers."""
 
-import os
 import resource
 import socket
 import ssl
@@ -83,7 +82,7 @@ def test_idle_connections_and_stalled_handshakes_starve_neither_callers_nor_load
             with suppress(OSError):
                 connection.send(b"\x16\x03\x01")
         eventually(lambda: sum(bool(has_hung_up(connection)) for connection in idle) >= 275)
-        assert len(os.listdir(f"/proc/{server.process.pid}/fd")) < 180
+        assert len(list(Path(f"/proc/{server.process.pid}/fd").iterdir())) < 180
         (base_path / "2").symlink_to(version)
         eventually(lambda: "Successfully loaded servable version {name: assorted version: 2}" in server.log)
         trust = ssl.create_default_context(cadata=identity.certificate.decode())

@@ -153,6 +153,18 @@ async def test_a_slow_upload_goes_on_but_a_trickle_or_a_stall_is_ended(step, sta
 
 
 @in_process
+async def test_a_stream_may_wait_behind_another_on_a_slow_link_but_not_for_ever():
+    host = Host(stall_seconds=STALL)
+    peer = channel(host)
+    peer.send(call(1, 1_000_000, sent=0) + call(3, 1_000_000, sent=0))
+    for expected in [], [3]:
+        for _ in range(6 * STALL):
+            peer.send(data(1, bytes(5000)))
+            host.wait(1)
+        assert list(statuses(peer.heard)) == expected
+
+
+@in_process
 async def test_a_reply_whose_window_never_opens_is_dropped_but_a_quiet_watch_is_kept():
     host = Host(stall_seconds=STALL)
     peer = channel(host, window=100)

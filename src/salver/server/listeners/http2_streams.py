@@ -13,6 +13,7 @@ from salver.wire.header_blocks import NO_DYNAMIC_TABLE
 from salver.wire.http2_frames import END_HEADERS, END_STREAM, MAX_FRAME_BYTES, Reason, Violation, frame
 
 _BATCH_BYTES = 1 << 20  # of one stream, before the next has its turn
+_TURNS = 10  # a stream may wait this many times the stall limit while others on its slow link are moving
 _NOTHING = memoryview(b"")
 _head = h2.HEAD.pack  # as `frame` does, for the three frames of every reply
 
@@ -65,6 +66,7 @@ class Streams:
         self.changed: set[Stream] = set()  # those to weigh at the end of this read
         self._ready: dict[int, Stream] = {}  # those with something unsent that their own windows allow, in turn
         self._waiting: set[Stream] = set()
+        self._quiet = 0  # seconds since any of those moved
         self._block_prefix = NO_DYNAMIC_TABLE
 
     def send(self, stream: Stream, headers: bytes = b"", data: bytes = b"", trailers: bytes | None = None) -> None:
@@ -207,18 +209,19 @@ class Streams:
     def tick(self) -> None:
         """Called once a second, to end those that have stalled."""
         limit = self.connection.capacity.stall_seconds
+        self._quiet += 1
         for stream in list(self._waiting):
             if (wait := stream.wait) is None:
                 continue
             receiver = stream.receiver
             pending = len(stream.unsent) + (receiver.buffered_bytes() if receiver else 0)
             if wait.has_moved(pending):
-                wait.quiet = self.connection.quiet = 0
+                wait.quiet = self._quiet = self.connection.quiet = 0
             elif not pending and receiver is not None and receiver.lasting:
                 wait.quiet = 0
             else:
                 wait.quiet += 1
-            if wait.quiet > limit:
+            if wait.quiet > (limit if self._quiet > limit else _TURNS * limit):
                 self.fail(stream, Stalled(limit))
 
 
