@@ -53,3 +53,8 @@ def test_the_blocks_that_are_remembered_stay_small():
     decoder, small, large = HeaderDecoder(), encode_headers([(b"a", b"b")]), encode_headers([(b"a", b"b" * 20_000)])
     assert decoder.decode(small) is decoder.decode(small)
     assert decoder.decode(large) is not decoder.decode(large)
+
+
+def test_an_index_of_more_than_one_byte():
+    encoder, decoder, headers = hpack.Encoder(), HeaderDecoder(), {b"%d" % number: b"" for number in range(100)}
+    assert [decoder.decode(encoder.encode(headers)) for _ in range(2)] == [headers, headers]

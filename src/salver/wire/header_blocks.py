@@ -55,16 +55,17 @@ class HeaderDecoder:
         position, size = 0, 0
         while position < len(block):
             first = block[position]
-            if first & 0xE0 == 0x20:
+            if first & 0x80:
+                index, position = (first & 0x7F, position + 1) if first < 0xFF else _integer(block, position, 0x7F)
+                name, value = self._entry(index)
+            elif first & 0xE0 == 0x20:
                 self._capacity, position = _integer(block, position, 0x1F)
                 if self._capacity > _TABLE_BYTES or headers:
                     raise ValueError("a table size that is too large, or comes after a header")
                 self._evict()
                 continue
-            index, position = _integer(block, position, 0x7F if first & 0x80 else 0x3F if first & 0x40 else 0x0F)
-            if first & 0x80:
-                name, value = self._entry(index)
             else:
+                index, position = _integer(block, position, 0x3F if first & 0x40 else 0x0F)
                 name, position = (self._entry(index)[0], position) if index else _string(block, position)
                 value, position = _string(block, position)
                 if first & 0x40:
