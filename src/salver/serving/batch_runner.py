@@ -109,7 +109,7 @@ class BatchRunner:
 
     async def _run_for(self, jobs: list[Job], inputs: Tensors, deadline: float | None) -> Outputs:
         parties = [job.party for job in jobs]
-        token = current_party.set(Party.of(parties) if any([party.timelines for party in parties]) else UNTRACED)
+        token = current_party.set(Party.of(parties) if any(party.timelines for party in parties) else UNTRACED)
         try:
             return await self._lane(inputs, deadline)
         finally:

@@ -67,7 +67,7 @@ class Tracer:
             error = as_salver_error(failure)
             raise error from None
         finally:
-            span.set_attributes(_about(call, timeline) | kind.outcome(error))
+            span.set_attributes({**_about(call, timeline), **kind.outcome(error)})
             self._finish(span, timeline, started, started_ns, error)
             del error  # its traceback holds this frame
 
