@@ -48,7 +48,7 @@ def _read_by_tensorflow(serialized: bytes, dtype: DType) -> Array:
 
 
 def _exactly(array: Array) -> object:
-    return array.dtype, array.shape, repr(array.tolist())
+    return array.dtype, array.shape, repr(array.ravel().tolist())
 
 
 if __name__ == "__main__":

@@ -151,3 +151,29 @@ def test_an_input_that_the_graph_keeps_is_not_overwritten_by_the_next(tmp_path):
 
     model = open_model(save_functions(tmp_path, {"swap": (swap, floats(1))}, kept=kept), EngineSettings())
     assert [model.predict("swap", {"x": np.float32([x])})["output_0"].item() for x in (1, 2, 3)] == [0, 1, 2]
+
+
+SHORT_OF_MEMORY = """
+import resource, sys, numpy, psutil
+from salver.engines.native import api
+from salver.engines.native_tensors import to_native
+from salver.wire.dtypes import BY_NUMPY, string_array
+api()
+for array in string_array([b""] * 1_000_000), numpy.zeros(100 << 20, "i1"), string_array([bytes(1 << 20)] * 40):
+    outcomes = set()
+    for spare in 20, 50, 90, 130, 400:
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (spare << 20), -1))
+        try:
+            api().DeleteTensor(to_native(array, BY_NUMPY[array.dtype])[0])
+            outcomes.add("fed")
+        except MemoryError:
+            outcomes.add("refused")
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+    print(*sorted(outcomes))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+def test_an_input_that_memory_cannot_hold_is_refused():
+    child = subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY], capture_output=True, text=True)
+    assert (child.returncode, child.stdout) == (0, "fed refused\n" * 3), child.stderr

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from salver.errors import InvalidArgument, SalverError
-from salver.wire import json_fast
+from salver.wire import json_examples, json_fast
 from salver.wire.dtypes import BY_NAME, string_array
 from salver.wire.examples import serialize_example
 from salver.wire.json_examples import ExamplesBody
@@ -152,6 +153,40 @@ def test_examples_are_written_as_protobuf_writes_them(examples, copies):
             for name, (kind, values) in example.items()
         }
         assert Example.FromString(serialized).features == Example.FromString(serialize_example(encoded)).features
+
+
+CELLS = [st.integers(-2, 2), NUMBERS, st.floats(), st.booleans() | st.integers(0, 1), st.sampled_from("ab"), LEAVES]
+COLUMNS = st.sampled_from([*CELLS, *(st.lists(cell, min_size=2, max_size=2) for cell in CELLS), TENSORS])
+
+
+@settings(max_examples=200)
+@given(
+    st.dictionaries(st.sampled_from("fgh"), COLUMNS).flatmap(
+        lambda columns: st.lists(st.fixed_dictionaries(columns), min_size=2, max_size=4)
+    )
+)
+def test_examples_written_by_column_are_those_written_one_by_one(examples):
+    def written():
+        try:
+            fed = ExamplesBody(json.dumps({"examples": examples}).encode()).examples({"f"})
+        except InvalidArgument as error:
+            return str(error)
+        return [Example.FromString(each).SerializeToString(deterministic=True) for each in fed]
+
+    by_column = written()
+    with patch.object(json_examples, "_columns", return_value=None):
+        assert by_column == written()
+
+
+def test_false_in_one_example_does_not_change_0_in_the_next():
+    _, second = ExamplesBody(b'{"examples": [{"f": false}, {"f": 0}]}').examples({"f"})
+    assert Example.FromString(second).features.feature["f"].float_list.value == [0]
+
+
+@given(st.sampled_from(["float32", "float64", "int32", "int64"]).flatmap(lambda dtype: arrays(dtype, SHAPES)))
+def test_a_reply_of_one_output_is_written_as_one_of_several_is(array):
+    alone = predict_reply({"y": array}, in_rows=False).removeprefix(b'{"outputs":').removesuffix(b"}")
+    assert predict_reply({"y": array, "z": array}, in_rows=False) == b'{"outputs":{"y":%b,"z":%b}}' % (alone, alone)
 
 
 @given(st.binary(max_size=30) | bodies())

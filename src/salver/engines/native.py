@@ -130,8 +130,6 @@ def checked() -> Iterator[Pointer]:
 
 @contextmanager
 def buffer_of(data: bytes) -> Iterator[Pointer]:
-    buffer = api().NewBufferFromString(data, len(data))
-    try:
-        yield buffer
-    finally:
-        api().DeleteBuffer(buffer)
+    """A TF_Buffer that lends `data` to calls that only read it. TensorFlow's own copies it, or dies trying."""
+    buffer = Buffer(ctypes.cast(c_char_p(data), c_void_p).value, len(data), None)
+    yield Pointer(ctypes.addressof(buffer))

@@ -20,6 +20,7 @@ _ALL_MEMORY = memoryview((ctypes.c_ubyte * sys.maxsize).from_address(0))
 # A TF_TString (ctstring_internal.h). The low two bits of its first byte are 0 when the text follows in place, and
 # the other six then hold its length.
 _STRING_CELL = np.dtype("V24")
+_SURELY_HELD_BYTES, _STRING_OVERHEAD = 1 << 20, 160
 _MOST_ELEMENTS = 2**40  # counting every dim but those of 0, which do not keep the others from overflowing
 
 
@@ -58,6 +59,9 @@ def _string_tensor(array: Array) -> Pointer:
         serialized = to_bytes(array)
     except TypeError:
         raise InvalidArgument("Every element of a string tensor must be bytes.") from None
+    if len(serialized) > _SURELY_HELD_BYTES or array.size > _SURELY_HELD_BYTES // _STRING_OVERHEAD:
+        # TensorFlow copies each string twice, and aborts if it cannot. This raises MemoryError, and touches no page.
+        np.empty(2 * len(serialized) + _STRING_OVERHEAD * array.size, np.uint8)
     tensor: Pointer = tf.AllocateTensor(STRING.number, _packed_dims((0,)), 1, 0)
     try:
         with buffer_of(serialized) as buffer, checked() as status:

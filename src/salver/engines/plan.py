@@ -1,11 +1,12 @@
 """One way of calling a signature: these inputs, those outputs. Checked and bound once, then run many times."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from salver.engines.backend import Backend, Threads
-from salver.errors import InvalidArgument, SalverError, clip, listing
+from salver.errors import InvalidArgument, SalverError, TooLarge, clip, listing
 from salver.graph.facts import Facts
 from salver.savedmodel.signatures import Signature
 from salver.wire.dtypes import BY_NUMPY, Array, describe
@@ -13,6 +14,8 @@ from salver.wire.example_lengths import check_example_lengths
 from salver.wire.tensors import from_proto
 
 Tensors: TypeAlias = Mapping[str, Array]
+# On a GPU other runs may hold the memory, and a retry can succeed.
+_OUT_OF_MEMORY = re.compile(r"(OOM when allocating tensor with shape.{,300}?) on /job:\S*device:CPU")
 
 
 class Shortcut(Protocol):
@@ -85,6 +88,8 @@ class Plan:
                     f"Expects arg[{position}] to be {dtype.label} but {label} is provided. "
                     f"Send input '{clip(alias)}' as {dtype.name}: nothing is cast."
                 )
+        if found := _OUT_OF_MEMORY.search(str(error)):
+            return TooLarge(f"The graph asked for more memory than there is ({found[1]}). Ask for less at once.")
         specs = self.signature.inputs
         misfits = [
             f"Input '{clip(alias)}' is {describe(inputs[alias])}, but the signature has {specs[alias]}."

@@ -74,7 +74,8 @@ def _column(name: str, values: list[Any], wants_floats: bool) -> list[Iterable[b
     if _are_floats(types, wants_floats):
         size = 4 * len(flat) // len(values)
         return [repeat(_head(name, _FLOATS, size)), as_floats(flat, FLOAT32).view(np.dtype((np.void, size))).tolist()]
-    if flat is values and (types == {str} or types <= {int, bool}):  # mostly categories, which repeat
+    # These are mostly categories, which repeat. As a key True is 1, though a float feature takes only 1 as a float.
+    if flat is values and (types == {str} or (types <= {int, bool} and not wants_floats)):
         written = {value: _feature(name, value, wants_floats) for value in set(values)}
         return [map(written.__getitem__, values)]
     return [[_feature(name, value, wants_floats) for value in values]]

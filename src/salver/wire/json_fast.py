@@ -5,10 +5,9 @@ give the same results and the same errors. Only its lists of numbers, which take
 """
 
 import math
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib.util import find_spec
-from itertools import accumulate, islice
+from itertools import accumulate
 from operator import mul
 from typing import Any, cast
 
@@ -31,7 +30,7 @@ _LAYOUTS = {
     for before, after in (((), ()), (("signature_name",), ()), ((), ("signature_name",)))
 }
 _SMALL_TENSOR = 4096
-_ROWS_AT_ONCE = 1024
+_FEW_ROWS, _SHORT_ROW_BYTES = 16, 512
 _BLOCK_BYTES = 128 << 10
 _LONGEST_COUNTED = 0xFFFFFF  # simdjson gives this as the length of any longer list
 
@@ -62,7 +61,6 @@ class FastPredictBody:
                     return {alias: array}
                 arrays, outline = {alias: array}, _outline(array.shape, len(body))
             elif self.in_rows:
-                _require(len(value) * (1 + len(expected.dtypes)) < self._limit // OBJECT_BYTES - 4)
                 arrays, outline = _named_rows(value, expected, len(body))
             else:
                 arrays, outline = _named(value, expected, len(body))
@@ -77,7 +75,8 @@ class FastPredictBody:
 
 def read_predict_body(body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> FastPredictBody | PlainPredictBody:
     try:
-        if _HAS_SIMDJSON:
+        most_quotes = 2 * max_filled_bytes // OBJECT_BYTES  # the plain path refuses more, and does so before it reads
+        if _HAS_SIMDJSON and (len(body) <= most_quotes or body.count(b'"') <= most_quotes):
             return FastPredictBody(body, max_filled_bytes)
     except _DOUBTS:
         pass  # out here, the error no longer keeps simdjson's memory
@@ -91,18 +90,11 @@ def _require(condition: bool) -> None:
 
 def _named_rows(value: Any, expected: Expected, room: int) -> tuple[dict[str, Array], bytes]:
     _require(type(value) is simdjson.Array)
-    rows, parts, outline = iter(value), [], bytearray()
-    # Stacked a few at a time, since an array for each row is far larger than the row.
-    while few := [_named(row, expected, room // len(value)) for row in islice(rows, _ROWS_AT_ONCE)]:
-        arrays, outlines = zip(*few, strict=True)
-        parts.append(_combined(arrays, np.stack))
-        outline += b"," + b",".join(outlines)
-    return parts[0] if len(parts) == 1 else _combined(parts, np.concatenate), b"[%b]" % outline[1:]
-
-
-def _combined(parts: Sequence[dict[str, Array]], combine: Callable[[list[Array]], Array]) -> dict[str, Array]:
-    _require(all(part.keys() == parts[0].keys() for part in parts))
-    return {alias: combine([part[alias] for part in parts]) for alias in parts[0]}
+    room //= len(value) or 1
+    _require(len(value) <= _FEW_ROWS or room >= _SHORT_ROW_BYTES)  # many short rows are quicker on the plain path
+    rows, outlines = zip(*(_named(row, expected, room) for row in value), strict=True)
+    _require(all(row.keys() == rows[0].keys() for row in rows))
+    return {alias: np.stack([row[alias] for row in rows]) for alias in rows[0]}, b"[%b]" % b",".join(outlines)
 
 
 def _named(members: Any, expected: Expected, room: int) -> tuple[dict[str, Array], bytes]:

@@ -8,14 +8,15 @@ from salver.errors import InvalidArgument
 from salver.wire.fields import FIXED_SIZES, read_varint
 from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES, too_many
 
-_MESSAGE_BYTES = 1024  # a message also gets a Python wrapper, and an input an array
+_MESSAGE_BYTES = 4096  # more than one takes, since each costs time too, and real requests have few
+_MOST_GROWTH = 512  # of any request, as it is parsed
 _VARINT, _DELIMITED = 0, 2
 _RUN = 256
 
 
 def check_fields(data: bytes, message_class: Any, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
     """A packed field counts once, however many numbers it holds."""
-    if len(data) // 2 * _MESSAGE_BYTES <= max_filled_bytes:
+    if len(data) * _MOST_GROWTH <= max_filled_bytes:
         return
     try:
         _Census(data, max_filled_bytes).walk(message_class.DESCRIPTOR, 0, len(data))

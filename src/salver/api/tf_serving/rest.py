@@ -79,6 +79,7 @@ class TfServingRest:
                 borrowed.enter_context(servable)
                 inputs = await on_thread(parsed.tensors, expected)
                 del parsed
+                request.body = b""  # a queue counts only the inputs, which may be far smaller
             outputs = await servable.predict(signature, inputs, (), deadline)
         if sum(map(_size, outputs.values())) > _LARGE_REPLY_VALUES:
             return await _large_reply(outputs, in_rows)
@@ -107,6 +108,7 @@ class TfServingRest:
                 request.version = servable.version
                 examples = await call(parsed.examples, servable.float_features(signature))
                 del parsed
+                request.body = b""
             if request.api == "classify":
                 labels, scores = await servable.classify(signature, examples, deadline)
                 write = partial(json_replies.classify_reply, labels, scores)
