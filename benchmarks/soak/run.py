@@ -64,8 +64,9 @@ def _swap_and_sample(
     server: servers.Server, models: Sequence[Model], minutes: float, swap_seconds: float, outcome: Outcome
 ) -> None:
     started = swapped = time.monotonic()
-    while (now := time.monotonic()) < started + 60 * minutes or len(outcome.samples) < _LEAST_SAMPLES:
-        if now >= swapped + swap_seconds:
+    end = started + 60 * minutes
+    while (now := time.monotonic()) < end or len(outcome.samples) < _LEAST_SAMPLES:
+        if swapped + swap_seconds <= now < end:
             _swap(server, models)
             swapped, outcome.swaps = now, outcome.swaps + 1
         time.sleep(_SAMPLE_EVERY)

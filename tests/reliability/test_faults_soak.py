@@ -1,5 +1,7 @@
 """The soak, for a few seconds; and that each of its checks can fail."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -9,13 +11,31 @@ from benchmarks.soak.growth import Sample
 from benchmarks.soak.models import Linear
 from benchmarks.soak.run import Outcome, soak
 from benchmarks.soak.traffic import Tally, mistake_in
+from salver.graph.flat import Node
+from tests.support.paths import ASSORTED
+from tests.support.service import asynchronous, entry, serving
 
 
 def test_a_short_soak_gets_only_right_replies():
-    outcome = soak(minutes=0.03, swap_seconds=0.5, flags=[])
+    outcome = soak(minutes=0.03, swap_seconds=0, flags=[])
     assert outcome.swaps and len(outcome.tally.right) >= 6
     assert outcome.tally.failed == outcome.tally.wrong == []
     assert "| Threads |" in outcome.report()
+
+
+@asynchronous
+async def test_a_load_does_not_leave_its_parsed_graph_for_the_collector_to_find_some_day():
+    def nodes():
+        return sum(type(each) is Node for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = nodes()
+        async with serving(entry("m", ASSORTED)):
+            assert nodes() == before
+    finally:
+        gc.enable()
 
 
 def test_a_reply_must_be_that_of_a_version_that_could_be_serving_and_that_it_names(tmp_path):

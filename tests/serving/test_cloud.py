@@ -178,9 +178,8 @@ def test_a_store_that_dies_or_hangs_fails_no_request(store, bucket, tmp_path):
             eventually(lambda: "Could not find base path" in server.log)
         finally:
             store.start()
-        for version, place in enumerate(
-            ["prefix=good/", "prefix=good/3/", "saved_model.pb"], 2
-        ):  # scan, listing, download
+        scan, listing, download = "prefix=good/", "prefix=good/3/", "saved_model.pb"
+        for version, place in enumerate([scan, listing, download], 2):
             with store.hanging(place) as hung:
                 upload(bucket, good, f"good/{version}")
                 assert hung.wait(PATIENCE)
