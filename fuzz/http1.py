@@ -1,14 +1,15 @@
 """The HTTP/1 connection: no fault escapes, the replies do not depend on the pieces, and h11 can read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import h11
 
 from fuzz.harness import fuzz
-from fuzz.peers import Host, behave_badly, finish, pieces, run
+from fuzz.peers import Host, behave_badly, pieces, replies_to, run
 from salver.wire.header_blocks import MAX_HEADER_BYTES
 
 _CHOICES = 6  # bytes at the start of an input, which choose the pieces and the mischief
+_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _POST = b"POST /v1/m:predict HTTP/1.1\r\n"
 
 
@@ -27,25 +28,16 @@ def seeds() -> Iterator[bytes]:
 
 def check(data: bytes) -> None:
     choices, data = data[:_CHOICES], data[_CHOICES:MAX_HEADER_BYTES]  # that limit is only exact to within a piece
-    whole = run(_replies([data]))
-    assert run(_replies(list(pieces(data, choices)))) == whole
-    disturbed = run(_disturbed(data, choices))
+    whole = _replies([data])
+    assert _replies(pieces(data, choices)) == whole
+    disturbed = run(behave_badly(Host.rest, data, choices))
     if b"HEAD" not in data:  # a reader has to know which replies have no body
         _read(whole)
         _read(disturbed)
 
 
-async def _replies(parts: list[bytes]) -> bytes:
-    host = Host()
-    peer = host.rest()
-    for part in parts:
-        peer.send(part)
-    return (await finish(host, peer)).replace(b"HTTP/1.1 100 Continue\r\n\r\n", b"")  # only sent if nothing is ahead
-
-
-async def _disturbed(data: bytes, choices: bytes) -> bytes:
-    host = Host(connections=2, buffered_bytes=30_000)
-    return await behave_badly(host, host.rest(), data, choices)
+def _replies(parts: Iterable[bytes]) -> bytes:
+    return run(replies_to(Host.rest, parts)).replace(_CONTINUE, b"")  # which is sent only if no request is ahead
 
 
 def _read(replies: bytes) -> None:
@@ -55,7 +47,7 @@ def _read(replies: bytes) -> None:
         client.receive_data(replies)
         while not isinstance(event := client.next_event(), h11.EndOfMessage):
             if event is h11.NEED_DATA:
-                assert replies == b"HTTP/1.1 100 Continue\r\n\r\n"
+                assert replies == _CONTINUE
                 return
         replies = client.trailing_data[0]
 

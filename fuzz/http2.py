@@ -10,7 +10,7 @@ from h2.connection import H2Connection
 from h2.settings import SettingCodes
 
 from fuzz.harness import fuzz
-from fuzz.peers import ECHO, SLOW_ECHO, Host, behave_badly, finish, pieces, run
+from fuzz.peers import ECHO, SLOW_ECHO, Host, behave_badly, pieces, replies_to, run
 from salver.api.grpc_health import HEALTH
 from salver.api.grpc_reflection import REFLECTION_PATHS
 from salver.server.listeners import http2
@@ -55,24 +55,11 @@ def seeds() -> Iterator[bytes]:
 def check(data: bytes) -> None:
     choices, data = data[:_CHOICES], h2.PREFACE + data[_CHOICES:]
     with patch.object(http2, "TURN_SECONDS", math.inf):  # so that in both runs, tasks begin after the last piece
-        whole = run(_replies([data]))
-        assert run(_replies(list(pieces(data, choices)))) == whole
+        whole = run(replies_to(Host.grpc, [data]))
+        assert run(replies_to(Host.grpc, pieces(data, choices))) == whole
     _read(whole)
-    if (disturbed := run(_disturbed(data, choices))) != whole:
+    if (disturbed := run(behave_badly(Host.grpc, data, choices))) != whole:
         _read(disturbed)
-
-
-async def _replies(parts: list[bytes]) -> bytes:
-    host = Host()
-    peer = host.grpc()
-    for part in parts:
-        peer.send(part)
-    return await finish(host, peer)
-
-
-async def _disturbed(data: bytes, choices: bytes) -> bytes:
-    host = Host(connections=2, buffered_bytes=30_000)
-    return await behave_badly(host, host.grpc(), data, choices)
 
 
 def frames_in(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:

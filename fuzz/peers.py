@@ -1,7 +1,7 @@
 """The far end of a connection object, with no socket between: it chooses the pieces, the pauses and the clock."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import cycle
 from typing import Any, TypeVar
@@ -177,9 +177,18 @@ def pieces(data: bytes, sizes: bytes) -> Iterator[bytes]:
         yield data[position : (position := position + 1 + size % 64)]
 
 
-async def behave_badly(host: Host, peer: Peer, data: bytes, choices: bytes) -> bytes:
+async def replies_to(connect: Callable[[Host], Peer], parts: Iterable[bytes]) -> bytes:
+    host = Host()
+    peer = connect(host)
+    for part in parts:
+        peer.send(part)
+    return await finish(host, peer)
+
+
+async def behave_badly(connect: Callable[[Host], Peer], data: bytes, choices: bytes) -> bytes:
     """Send `data` in pieces, with stalls, spells of not reading, a rival for the budget, a shutdown and a hang-up."""
-    rival = host.rest()
+    host = Host(connections=2, buffered_bytes=30_000)
+    peer, rival = connect(host), host.rest()
     rival.send(b"POST /v1/ HTTP/1.1\r\nContent-Length: 999999\r\n\r\n")
     mischief: list[Callable[[], object]] = [
         lambda: host.wait(2), peer.stop_listening, peer.listen, lambda: rival.send(bytes(5000)),
