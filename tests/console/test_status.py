@@ -205,25 +205,17 @@ def test_nothing_overflows_a_phone(page, showroom):
     assert widths == [360] * 4
 
 
-def test_batching_adds_rows_to_the_chart(page, tmp_path):
-    with Server(write_scaler(tmp_path / "model/1", 2).parent, "--enable_batching") as server:
-        page.goto(server.url)
-        expect(page.locator("#connection")).to_have_text("Live")
-        assert server.predict("model", inputs=[1, 2, 3]).is_success
-        chart = page.get_by_role("region", name="Batch size")
-        expect(chart.locator(".legend bdi")).to_have_text(["model", "rows, all models"])
-        assert read_back_to_traffic(page, chart)[-1] == "3"
-
-
-def test_the_manuals_example(page):
+def test_the_manuals_example_with_batching_charts_rows(page):
     [command] = re.findall(r"```sh\n(.*?)\n```", (ROOT / "docs/console.md").read_text("utf-8"), re.DOTALL)
     program, *arguments = command.split()
-    with Server(
-        "--engine=tensorflow", command=[Path(sys.executable).with_name(program), *arguments], cwd=ROOT
-    ) as server:
+    start = [Path(sys.executable).with_name(program), *arguments]
+    with Server("--engine=tensorflow", "--enable_batching", command=start, cwd=ROOT) as server:
         page.goto(server.url)
-        page.get_by_role("link", name="Try digits").click()
-        assert send(page).ok
+        expect(page.locator("#connection")).to_have_text("Live")
+        assert server.predict("digits", inputs=[[0] * 784] * 3).is_success
+        chart = page.get_by_role("region", name="Batch size")
+        expect(chart.locator(".legend bdi")).to_have_text(["digits", "rows, all models"])
+        assert read_back_to_traffic(page, chart)[-1] == "3"
 
 
 def test_rates_percentiles_and_margins_from_known_readings(page, showroom):
