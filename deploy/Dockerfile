@@ -22,11 +22,11 @@ ENTRYPOINT ["/usr/bin/tf_serving_entrypoint.sh"]
 
 # CUDA's libraries come as wheels. The host's container toolkit supplies the driver.
 FROM common AS gpu
-RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[gpu,cloud]"
+RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[gpu,cloud,tracing]"
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 
 # The last stage is the default.
 FROM common AS cpu
-RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[server,cloud]"
+RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[server,cloud,tracing]"
 USER 10001

@@ -116,6 +116,11 @@ def clip(text: str, limit: int = 100) -> str:
     return head if len(text) <= limit else f"{head}..."
 
 
+def encodable(text: str) -> str:
+    """A path can hold bytes that are not UTF-8, which neither JSON nor a protobuf string can."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def listing(names: Iterable[str], separator: str = ", ", limit: int = 30) -> str:
     """Names for a message: sorted, clipped, and no more than `limit` of them."""
     ordered = sorted(names)

@@ -50,7 +50,7 @@ def test_a_good_version_exits_with_0(diff):
 
 def test_a_broken_version_exits_with_1(diff, folder):
     status, out, _ = diff("m/1", "m", "--requests", *(folder / "logs/m").iterdir())
-    assert status == 1 and "  - output y is NaN on 5 of 5 replayed requests\n" in out
+    assert status == 1 and "  - output y is NaN on 5 of 5 replayed requests\n" in out and "Change in" not in out
 
 
 def test_json_holds_the_report(diff):

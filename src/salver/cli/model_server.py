@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from salver.cli.main import reporting_errors
-from salver.errors import InvalidArgument, SalverError, clip
+from salver.errors import InvalidArgument, SalverError, clip, encodable
 from salver.server.arguments import Arguments, advice_for, parse_arguments
 from salver.server.flags import Program
 from salver.server.launch import launch
@@ -35,7 +35,7 @@ def _launch(arguments: Arguments) -> int:
         return launch(arguments)
     except SalverError as error:
         text = f"Failed to start server. Error: {error.code.name}: {error}"
-        print(text.encode(errors="backslashreplace").decode())
+        print(encodable(text))
         return _FAILED
 
 

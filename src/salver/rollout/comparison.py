@@ -129,7 +129,8 @@ class _Comparison:
             report.replayed += record.replayed
             report.problems.extend(self._problems(name, record))
             for alias, tally in sorted(record.tallies.items()) if self._repeatable(name) else ():
-                report.output_changes.add(signature=name, output=alias, change=tally.change)
+                if not tally.faults:  # or a NaN would read as no change
+                    report.output_changes.add(signature=name, output=alias, change=tally.change)
         if seconds := [pair for record in self._records.values() for pair in record.seconds]:
             report.old_milliseconds, report.new_milliseconds = (1000 * each for each in _medians(seconds))
         if self._left_out:

@@ -24,7 +24,7 @@ class Keeper:
         self._source: Source | None = None
         self._present: dict[int, str] = {}  # addresses, as of the last scan that worked
         self._scanned: ModelEntry | None = None  # the entry that the last scan was for
-        self._problem: tuple[str, str] = ("", "")  # with the base path: its kind, and the whole of it
+        self.problem = self._problem_kind = ""  # with the base path; each kind is logged once
         self._tenures: dict[int, Tenure] = {}
         self._scan_now, self._changed = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._keep())
@@ -52,7 +52,7 @@ class Keeper:
             if statuses and all(status.state is State.END for status in statuses):
                 raise self._unavailable(str(errors[0]))
             if monotonic() >= give_up and not self._wanted():
-                raise self._unavailable(self._problem[1] or f"{self._entry.base_path} does not answer.")
+                raise self._unavailable(self.problem or f"{self._entry.base_path} does not answer.")
             await wait_for_event(self._changed, _SCAN_FOR_FIRST_EVERY)
         raise self._unavailable("it has been removed from the config.")
 
@@ -92,9 +92,9 @@ class Keeper:
         return self._report(absent, problem if absent else "")
 
     def _report(self, kind: str, problem: str) -> None:
-        if problem and kind != self._problem[0]:
+        if problem and kind != self._problem_kind:
             log.warning("%s", clip(problem, 2000))
-        self._problem = kind, problem
+        self._problem_kind, self.problem = kind, problem
 
     def tenure_of(self, version: int) -> Tenure | None:
         tenure = self._tenures.get(version)

@@ -31,6 +31,10 @@ class Manager:
         """Before the first config."""
         self._premises.gate = gate
 
+    def problem(self, name: str) -> str:
+        """With the model's base path, as of the last scan."""
+        return self._keepers[name].problem if name in self._keepers else ""
+
     def wants(self, name: str, version: int) -> bool:
         return name in self._keepers and self._keepers[name].tenure_of(version) is not None
 

@@ -3,7 +3,7 @@
 import asyncio
 from time import monotonic
 
-from salver.errors import Code, SalverError, Unavailable
+from salver.errors import Code, SalverError, Unavailable, encodable
 from salver.serving.catalog import Catalog, Selector, Status
 from salver.serving.manager import Manager
 from salver.serving.metrics import Metrics
@@ -58,7 +58,7 @@ class Service:
             raise Unavailable("A worker is not answering. Try again.") from None
         response = GetModelStatusResponse()
         for version, (state, error) in common_statuses(answers).items():
-            reason = {} if error is None else {"error_code": error.code.name, "error_message": _printable(str(error))}
+            reason = {} if error is None else {"error_code": error.code.name, "error_message": encodable(str(error))}
             response.model_version_status.add(version=version, state=state.name, status=reason)
         return response
 
@@ -104,8 +104,3 @@ class Service:
         metrics.engines.set_all(((*labels, route.engine), 1) for labels, route in routes)
         metrics.demotions.set_all((labels, 1) for labels, route in routes if route.demoted)
         return {(family.name, family.kind): family.series for family in metrics.families}
-
-
-def _printable(text: str) -> str:
-    """A path can hold bytes that are not UTF-8, which a protobuf string cannot."""
-    return text.encode(errors="backslashreplace").decode()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from salver.errors import NotFound
+from salver.errors import NotFound, encodable
 from salver.serving.canary import Canary
 from salver.serving.catalog import Catalog, Selector, State, Status
 from salver.serving.gate import HeldBack
@@ -37,7 +37,7 @@ def worker_views(catalog: Catalog) -> dict[str, WorkerView]:
             view.statuses.update(catalog.statuses(Selector(name)))
         for version, servable in catalog.ready(name).items():
             view.engines[version] = [
-                Engine(signature, route.engine, round(route.speedup, 2), printable(route.note), route.demoted)
+                Engine(signature, route.engine, round(route.speedup, 2), encodable(route.note), route.demoted)
                 for signature, route in servable.model.routes.items()
             ]
     return views
@@ -52,14 +52,14 @@ def describe_model(name: str, service: Service, workers: Sequence[Mapping[str, W
     forgotten = set(ended[_MOST_ENDED:])
     return {
         "name": name,
-        "problem": "" if statuses else _why_empty(name, service),
+        "problem": "" if statuses else encodable(service.manager.problem(name)),
         "labels": [{"label": label, "version": str(version)} for label, version in sorted(labels.items())],
         "canary": canary and canary._asdict(),
         "versions": [
             {
                 "version": str(version),
                 "state": _state(status),
-                "error": printable(str(status.error or "")),
+                "error": encodable(str(status.error or "")),
                 "share": shares.get(version, 0),
                 "engines": _engines(views, version),
             }
@@ -67,11 +67,6 @@ def describe_model(name: str, service: Service, workers: Sequence[Mapping[str, W
             if version not in forgotten
         ],
     }
-
-
-def _why_empty(name: str, service: Service) -> str:
-    [path] = (model.base_path for model in service.manager.config.model_config_list.config if model.name == name)
-    return f"No version that its policy wants has been found under {path}. The server's log says what is there."
 
 
 def _shares(statuses: Mapping[int, Status], labels: Mapping[str, int], canary: Canary | None) -> dict[int, float]:
@@ -93,8 +88,3 @@ def _engines(views: Sequence[WorkerView], version: int) -> list[dict[str, Any]]:
     """A signature is listed twice while its workers differ."""
     counts = Counter(engine for view in views for engine in view.engines.get(version, ()))
     return [engine._asdict() | {"workers": count} for engine, count in sorted(counts.items())]
-
-
-def printable(text: str) -> str:
-    """A path can hold bytes that are not UTF-8, which JSON cannot."""
-    return text.encode(errors="backslashreplace").decode()

@@ -25,7 +25,6 @@ _STATE = b"/console/state.json"
 _SIGNATURES = re.compile(r"/console/signatures/([0-9]{1,19})/([^/]+)\.json")
 _JSON = headers_for(b"application/json")
 _WORKER_SECONDS = 8
-_MOST_REPORTS = 100
 
 
 class Console:
@@ -65,7 +64,7 @@ class Console:
             "needs_token": self._settings.token is not None,
             "can_promote": self._settings.admin_token is not None,
             "models": [describe_model(name, service, workers) for name in sorted(service.catalog.labels)],
-            "rollouts": list(map(message_as_json, self._rollouts.reports()[:_MOST_REPORTS])),
+            "rollouts": list(map(message_as_json, self._rollouts.reports())),
             "traffic": traffic(service.metrics, snapshot),
         }
 
