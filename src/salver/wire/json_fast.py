@@ -139,7 +139,8 @@ def _object_outline(members: list[bytes]) -> bytes:
 
 def _outline(shape: tuple[int, ...], room: int) -> bytes:
     """`room` is the most bytes that it can have, if it is right. One deep first element can imply far more."""
-    _require(2 * sum(accumulate(shape[:-1], mul)) < room)
+    if len(shape) > 4:
+        _require(2 * sum(accumulate(shape[:-1], mul)) < room)
     return _remembered_outline(shape) if math.prod(shape) <= _SMALL_TENSOR else _list_outline(shape)
 
 
