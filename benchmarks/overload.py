@@ -20,7 +20,7 @@ _MODEL = "transformer"
 _FACTOR = 10
 _CAPACITY_SECONDS, _CAPACITY_CLIENTS = 3, 8
 _FLOODS = ((1.0, 10), (None, 20))  # each caller's deadline, and how long the flood lasts
-_BURST, _BURST_DEADLINE = 1000, 0.05
+_BURST = 1000
 _PATIENT_CALLS = 20
 
 
@@ -113,15 +113,16 @@ async def flood(
     print(f"  time to recover  {accepted:.2f} s to accept calls, {quick:.2f} s to the usual latency")
 
 
-async def burst(caller: Caller, transport: str) -> None:
+async def burst(caller: Caller, transport: str, deadline: float) -> None:
     """Some patient calls are queued before the burst, and health checks are sent in the midst of it."""
     patient = [asyncio.ensure_future(caller.predict(60)) for _ in range(_PATIENT_CALLS)]
     hasty = []
     for number in range(_BURST):
-        hasty.append(asyncio.ensure_future(caller.predict(_BURST_DEADLINE)))
+        hasty.append(asyncio.ensure_future(caller.predict(deadline)))
         if number % 20 == 0:
             patient.append(asyncio.ensure_future(caller.check_health()))
-    print(f"\n{_BURST} deadlines of {_BURST_DEADLINE * 1000:g} ms at once, --grpc_transport={transport}")
+        await asyncio.sleep(0)  # or they would expire before they had left
+    print(f"\n{_BURST} deadlines of {deadline * 1000:.0f} ms at once, --grpc_transport={transport}")
     print(f"  the burst        {_tally(await asyncio.gather(*hasty))}")
     print(f"  its neighbours   {_tally(await asyncio.gather(*patient))}")
 
@@ -147,7 +148,7 @@ async def main() -> None:
                 print(f"{ROWS[_MODEL].title}: {usual * 1000:.0f} ms alone, capacity {rate:.1f}/s")
                 for deadline, seconds in _FLOODS:
                     await flood(server, caller, rate, usual, deadline, seconds)
-            await burst(caller, transport)
+            await burst(caller, transport, usual)  # any longer, and they would be refused rather than expire
             await caller.channel.close()
 
 

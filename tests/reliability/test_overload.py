@@ -16,7 +16,7 @@ from tests.server.support import PREDICT, TRANSPORTS, call, echo_request, echoed
 from tests.support.paths import ASSORTED
 from tests.support.server import Server, eventually
 
-QUEUE = 200
+QUEUE = 1000
 LATE, UNAVAILABLE = grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE
 
 
@@ -60,13 +60,15 @@ def cancel(server, calls):
 
 def test_a_full_queue_sheds_the_rest_while_all_else_answers_and_then_recovers(server, tmp_path):
     with held(server, tmp_path):
-        calls = [start(server, writing(tmp_path / "ran")) for _ in range(QUEUE + 100)]
+        calls = []
+        while len(calls) < QUEUE + 100:
+            calls += [start(server, writing(tmp_path / "ran")) for _ in range(100)]
+            assert echoed(call(server.channel, PREDICT, echo_request([1.5]))) == [1.5]
         eventually(lambda: sum(each.done() for each in calls) == 100)
         reply = server.predict("gate", inputs=dict.fromkeys(["first", "second"], str(tmp_path / "ran")))
         assert reply.status_code == 503 and "--max_waiting_requests" in reply.json()["error"]
         assert HealthStub(server.channel).Check(HealthCheckRequest()).status == HealthCheckResponse.SERVING
         assert server.http.get("/v1/models/gate").status_code == 200
-        assert echoed(call(server.channel, PREDICT, echo_request([1.5]))) == [1.5]
     assert Counter(each.code() for each in calls) == {grpc.StatusCode.OK: QUEUE, UNAVAILABLE: 100}
     assert start(server, writing(tmp_path / "ran")).code() is grpc.StatusCode.OK
 
@@ -74,11 +76,12 @@ def test_a_full_queue_sheds_the_rest_while_all_else_answers_and_then_recovers(se
 def test_a_thousand_expiring_deadlines_fail_no_other_call_on_their_channel(server, tmp_path):
     with held(server, tmp_path):
         burst, others = [], []
+        untimed = writing(tmp_path / "ran", 1000)  # of a size that has never run, so none is refused for its deadline
         for number in range(1000):
-            burst.append(start(server, writing(tmp_path / "ran"), timeout=0.2))
+            burst.append(start(server, untimed, timeout=0.5))
             if number % 20 == 0:
                 others.append(start(server, echo_request([number])))
-        assert {each.code() for each in burst} <= {LATE, UNAVAILABLE}
+        assert {each.code() for each in burst} == {LATE}
         assert [echoed(each.result()) for each in others] == [[number] for number in range(0, 1000, 20)]
     assert start(server, writing(tmp_path / "after")).code() is grpc.StatusCode.OK
 

@@ -6,7 +6,6 @@ import threading
 import time
 import weakref
 from contextlib import asynccontextmanager
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,9 +19,10 @@ from salver.errors import DeadlineExceeded, Unavailable
 from salver.rollout.rollouts import Rollouts
 from salver.rollout.settings import RolloutSettings
 from salver.serving.catalog import Selector
-from salver.serving.intake import Intake, on_decoded
+from salver.serving.intake import Intake
 from salver.serving.service import Service
 from salver.serving.settings import ServingSettings
+from salver.serving.timeline import current_party
 from tests.support.server import PATIENCE
 from tests.support.service import asynchronous, entry, serving, soon
 from tests.support.tiny_models import FLOAT, op, placeholder, signature, write_model
@@ -163,8 +163,7 @@ async def test_only_a_few_large_requests_are_decoded_at_once_and_only_so_many_wa
     async def answer():
         begun.append(True)
         await decoded.wait()
-        on_decoded.get()()
-        await answered.wait()
+        await current_party.get().follow("s", answered.wait())
 
     tasks = [intake.in_turn(answer, "kind", 100, None) for _ in range(7)]
     with pytest.raises(Unavailable, match=r"to be decoded \(--max_waiting_bytes\)"):
@@ -183,7 +182,7 @@ async def test_only_a_few_large_requests_are_decoded_at_once_and_only_so_many_wa
 @pytest.mark.parametrize("path", [b"/v1/models/m:predict", b"/v1/models/m:classify", b"/v2/models/m/infer"])
 @asynchronous
 async def test_a_flood_of_large_bodies_is_shed_before_it_is_parsed(path):
-    service = Service(replace(ServingSettings(engines=ONE_THREAD), max_waiting_requests=2))
+    service = Service(ServingSettings(engines=ONE_THREAD, max_waiting_requests=2))
     api = Protocols(service, Rollouts(service, RolloutSettings()), ApiSettings()).rest
     for _ in range(2):  # requests that fail give their turns back
         requests = [RestRequest("POST", path, {}, body=b"x" * 2_000_000) for _ in range(9)]

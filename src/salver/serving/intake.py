@@ -7,7 +7,7 @@ memory of its body. So only a few are let in at once, each until it reaches its 
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
-from contextvars import ContextVar
+from dataclasses import replace
 from time import monotonic
 from typing import TypeVar
 
@@ -15,10 +15,10 @@ from salver.errors import DeadlineExceeded
 from salver.serving.admission import Backlog, Claim, Pace, QueueLimits
 from salver.serving.jobs import patience_of
 from salver.serving.settings import ServingSettings
+from salver.serving.timeline import current_party
 
 _Reply = TypeVar("_Reply")
 _FEWEST_TURNS = 4  # so that one or two huge requests do not hold up all the others
-on_decoded: ContextVar[Callable[[], None] | None] = ContextVar("on_decoded", default=None)
 
 
 class Intake:
@@ -44,7 +44,7 @@ class Intake:
                 self._turns.release()
                 self._backlog.measured(claim.pace, (monotonic() - started) / claim.units)
 
-        on_decoded.set(decoded)
+        current_party.set(replace(current_party.get(), on_queued=decoded))
         try:
             return await answer()
         finally:

@@ -10,10 +10,9 @@ from salver.engines.plan import Plan, Tensors, missing_inputs
 from salver.errors import Internal, InvalidArgument, Unimplemented, clip, listing
 from salver.model.heads import EXAMPLES_INPUT, Classes, classify_outputs, read_classes, read_values, regress_outputs
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD, REGRESS_METHOD, Signature
-from salver.serving.intake import on_decoded
 from salver.serving.lane import Lane, Outputs
 from salver.serving.metrics import Metrics
-from salver.serving.timeline import current_party
+from salver.serving.timeline import UNTRACED, current_party
 from salver.serving.workforce import Workforce
 from salver.wire.dtypes import BY_NAME, Array
 from salver.wire.json_predict import Expected
@@ -76,7 +75,8 @@ class Servable:
         if self._check_method_names and api == "Predict":
             _check_predict_method(self.model.signature(signature))
         plan = self.model.plan(signature, inputs, outputs)
-        answer = await self._run(plan, signature, inputs, deadline)
+        answering = (self._queues.get(plan) or self._new_queue(plan, signature))(inputs, deadline)
+        answer = await (answering if (party := current_party.get()) is UNTRACED else party.follow(signature, answering))
         self._metrics.runtime.observe((self.name, api, "TF1"), (monotonic() - started) * 1e6)
         for observer in self.observers:
             observer(self, Exchange(api, signature, inputs, answer))
@@ -99,7 +99,9 @@ class Servable:
         self._metrics.examples.add((self.name,), len(examples))
         self._metrics.example_counts.observe((self.name,), len(examples))
         plan = self.model.joint_plan(names)
-        outputs = await self._run(plan, _MULTI_INFERENCE, dict.fromkeys(plan.inputs, examples), deadline)
+        queue = self._queues.get(plan) or self._new_queue(plan, _MULTI_INFERENCE)
+        answering = queue(dict.fromkeys(plan.inputs, examples), deadline)
+        outputs = await current_party.get().follow(_MULTI_INFERENCE, answering)
         for observer in self.observers:
             observer(self, Exchange("MultiInference", "", {EXAMPLES_INPUT: examples}, outputs, tasks))
         return [
@@ -129,13 +131,6 @@ class Servable:
     def float_features(self, name: str) -> set[str]:
         features = self.model.facts[name].features if name in self.model.facts else {}
         return {feature for feature, spec in features.items() if spec.dtype == "float32"}
-
-    def _run(self, plan: Plan, signature: str, inputs: Tensors, deadline: float | None) -> Awaitable[Outputs]:
-        if decoded := on_decoded.get():
-            decoded()
-        answering = (self._queues.get(plan) or self._new_queue(plan, signature))(inputs, deadline)
-        timelines = current_party.get().timelines
-        return timelines[0].follow(signature, answering) if timelines else answering
 
     def _new_queue(self, plan: Plan, signature: str) -> Queue:
         if len(self._queues) >= _MAX_QUEUES:
