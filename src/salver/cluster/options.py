@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from salver.server.arguments import Arguments, read_keywords
+from salver.server.flags import CONNECTION_LIMITS
 
 _LISTENING = "Ray's proxies do the listening. Set http_options and grpc_options in the Serve config."
 _TLS = "Ray's proxies do the listening. End TLS in front of them."
@@ -12,6 +13,7 @@ _REFUSED = {
     **dict.fromkeys(("host", "port", "rest_api_port"), _LISTENING),
     **dict.fromkeys(("grpc_socket_path", "grpc_channel_arguments", "grpc_transport"), _LISTENING),
     **dict.fromkeys(("ssl_config_file", "rest_api_tls"), _TLS),
+    **dict.fromkeys(CONNECTION_LIMITS, "Ray's proxies do the listening. Set limits in a gateway in front of them."),
     "workers": "Set num_replicas or autoscaling_config in the Serve config.",
     "monitoring_config_file": "A scrape would reach one replica at random. Scrape Ray's own metrics.",
 }

@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from salver.server.arguments import read_keywords
+from salver.server.flags import CONNECTION_LIMITS
 
 if TYPE_CHECKING:
     from salver.server.embedded_app import EmbeddedApp
@@ -17,6 +18,7 @@ _REFUSED = {
     **dict.fromkeys(("host", "port", "rest_api_port"), "Your ASGI server does the listening. Give it the address."),
     **dict.fromkeys(("ssl_config_file", "rest_api_tls"), "Your ASGI server does the listening. Give it the keys."),
     **dict.fromkeys(_GRPC_FLAGS, "It serves only REST. For gRPC, run `salver serve`."),
+    **dict.fromkeys(CONNECTION_LIMITS, "Your ASGI server does the listening. Use its own limits."),
     "workers": "Your ASGI server starts the processes, and each loads every model. Give it the number.",
     "version": "It prints Salver's version. To serve one version of a model, give its folder as the path.",
 }

@@ -31,6 +31,7 @@ class Flag:
 _PORT, _COUNT, _BYTES = (0, 65535), (1, 2**31 - 1), (1, 2**31 - 1)
 _ONE_LOOP = "Requests are read on an event loop; --max_waiting_requests bounds the queue."
 NO_EFFECT = "Accepted with a warning, and ignored"
+CONNECTION_LIMITS = ("max_connections", "max_buffered_bytes", "max_stall_seconds")  # the listeners apply these
 
 # fmt: off
 GROUPS: dict[str, tuple[Flag, ...]] = {
