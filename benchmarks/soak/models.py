@@ -40,21 +40,23 @@ class Model:
 
 
 class Convolutions(Model):
-    """A network of the kind that is raced, and that OpenVINO tends to win."""
+    """A network that is raced. The engines are close on it, so some versions go to each."""
 
-    name, width, shapes = "convolutions", 144, ((3, 3, 1, 32), (3, 3, 32, 32), (3, 3, 32, 16))
+    name, width, shapes = "convolutions", 784, ((3, 3, 1, 32), (3, 3, 32, 32), (3, 3, 32, 16))
 
     def expected(self, version: int, x: Tensor) -> Tensor:
-        x = x.reshape(-1, 12, 12, 1)
+        x = x.reshape(-1, 28, 28, 1)
         for kernel in _weights(self.shapes, version):
-            x = np.maximum(np.tensordot(sliding_window_view(x, (3, 3), (1, 2)), kernel, ((4, 5, 3), (0, 1, 2))), 0)
+            x = np.tensordot(sliding_window_view(x, (3, 3), (1, 2)), kernel, ((4, 5, 3), (0, 1, 2)))
+            x = x / (1 + np.exp(-x))
         return x.mean((1, 2))
 
     def _traced(self) -> dict[str, object]:
         def predict(x):
-            x = tf.reshape(x, (-1, 12, 12, 1))
+            x = tf.reshape(x, (-1, 28, 28, 1))
             for kernel in self._variables:
-                x = tf.nn.relu(tf.nn.conv2d(x, kernel, 1, "VALID"))
+                x = tf.nn.conv2d(x, kernel, 1, "VALID")
+                x = x * tf.sigmoid(x)
             return {"y": tf.reduce_mean(x, (1, 2))}
 
         return {"serving_default": _concrete(predict, tf.TensorSpec((None, self.width), tf.float32, "x"))}

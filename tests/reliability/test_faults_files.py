@@ -6,11 +6,12 @@ import shutil
 import numpy as np
 import pytest
 
-from salver.errors import FailedPrecondition, SalverError
+from salver.errors import DataLoss, FailedPrecondition, SalverError
+from salver.savedmodel.completeness import missing_assets
 from salver.savedmodel.warmup import WARMUP_FILE
 from salver.serving.config_files import read_config
 from salver.serving.model_config import model_entries
-from salver.wire.messages import ModelServerConfig, PredictionLog
+from salver.wire.messages import ModelServerConfig, PredictionLog, SavedModel
 from salver.wire.tensors import to_proto
 from salver.wire.tfrecord import frame_record
 from tests.reliability.faults_support import (
@@ -96,6 +97,14 @@ def test_a_graph_that_crashes_tensorflow_stays_out(server, models):
     eventually(lambda: status(server, "crashing", 2)[0] == "END")
     assert "crashed TensorFlow in a trial process (" in status(server, "crashing", 2)[1]
     assert over_rest(server, "crashing") == 1
+
+
+def test_a_damaged_list_of_assets_is_named(tmp_path):
+    graph = {"collection_def": {"saved_model_assets": {"any_list": {}}}}
+    [meta_graph] = SavedModel(meta_graphs=[graph]).meta_graphs
+    meta_graph.collection_def["saved_model_assets"].any_list.value.add(value=b"\xff")
+    with pytest.raises(DataLoss, match="damaged list of assets"):
+        missing_assets(tmp_path, meta_graph)
 
 
 def test_a_version_that_is_deleted_as_it_loads(server, models, tmp_path):

@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-from salver.errors import NotFound
+from google.protobuf.message import DecodeError
+
+from salver.errors import DataLoss, NotFound
 from salver.savedmodel.reader import refuse_lfs_pointer
 from salver.savedmodel.signatures import callable_signatures
 from salver.wire.messages import AssetFileDef, Message
@@ -32,7 +34,10 @@ def missing_assets(folder: Path, meta_graph: Message) -> list[str]:
     assets = list(meta_graph.asset_file_def)
     if not assets and "saved_model_assets" in meta_graph.collection_def:
         packed = meta_graph.collection_def["saved_model_assets"].any_list.value
-        assets = [AssetFileDef.FromString(asset.value) for asset in packed]
+        try:
+            assets = [AssetFileDef.FromString(asset.value) for asset in packed]
+        except DecodeError:
+            raise DataLoss(f"The graph in {folder} has a damaged list of assets. Copy it again.") from None
     paths = {f"assets/{asset.filename}" for asset in assets}
     return sorted(path for path in paths if not (folder / path).exists())
 
