@@ -16,6 +16,7 @@ def seeds() -> Iterator[bytes]:
     context = field(2, serialize_example({"a": ("int64_list", [-1]), "d": ("int64_list", [1, 2])}))
     yield field(2, field(1, example * 2))
     yield field(1, field(1, b"m")) + field(2, field(2, example * 2 + context))
+    yield field(2, field(2, example + context + field(2, serialize_example({"e": ("int64_list", [3])}))))
 
 
 def check(data: bytes) -> None:
@@ -24,17 +25,9 @@ def check(data: bytes) -> None:
         given = ClassificationRequest.FromString(data).input
     except (DecodeError, SalverError):  # the graph's own parser refuses a broken example
         return
-    if _has_several_contexts(data):
-        return
     examples = getattr(given, given.WhichOneof("kind") or "example_list").examples
     context = _features(given.example_list_with_context.context)
     assert [_features(Example.FromString(each)) for each in fed] == [context | _features(each) for each in examples]
-
-
-def _has_several_contexts(data: bytes) -> bool:
-    """Protobuf merges them, where Salver takes the last. No client writes more than one."""
-    last = ExamplesRequestView.FromString(data).input.example_list_with_context.context
-    return Example.FromString(last) != ClassificationRequest.FromString(data).input.example_list_with_context.context
 
 
 def _features(example: Message) -> dict[str, bytes]:

@@ -35,7 +35,7 @@ def test_a_full_disk_costs_records_and_speed_but_no_request(tmp_path):
     shutil.copytree(tmp_path / "good", raced)
     (tmp_path / "models.config").write_text(config_text(good, entry("raced", raced)))
     flags = "--model_config_file=models.config", "--access_log", "--engine=openvino"
-    environment = {"SALVER_CACHE_DIR": "disk/cache", "PYTHONUNBUFFERED": ""}
+    environment = {"SALVER_CACHE_DIR": "disk/cache", "PYTHONUNBUFFERED": "1"}
     with Server(*flags, command=(*ON_A_SMALL_DISK, *SALVER_SERVE), cwd=tmp_path, env=environment) as server:
         disk = Path(f"/proc/{server.process.pid}/cwd/disk")
 

@@ -106,8 +106,6 @@ def test_callers_that_leave_give_up_their_places_and_are_not_run(server, tmp_pat
 
 @pytest.mark.parametrize("protocol", ["grpc", "rest"])
 def test_refused_requests_leave_no_memory_behind(server, tmp_path, protocol):
-    if protocol == "grpc" and "--grpc_transport=grpcio" in server.process.args:
-        pytest.xfail("grpcio's `abort` makes a cycle that keeps the request until the next garbage collection")
     request = writing(tmp_path / "ran", 1_000_000)
     body = json.dumps({"inputs": {"first": "x", "second": "x" * 1_000_000}})
 

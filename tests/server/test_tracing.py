@@ -272,6 +272,14 @@ def test_the_manual_s_command_with_a_dead_collector(tmp_path):
         assert len(re.findall("WARNING|ERROR|Traceback", server.log)) == 1, server.log
 
 
+def test_spans_are_sent_at_shutdown(models, collector):
+    trace, env = Trace(collector), PROMPTLY | {"OTEL_BSP_SCHEDULE_DELAY": "3600000"}
+    with Server(models / "double", f"--trace_endpoint={collector.url}", env=env) as server:
+        assert echoed(start(server, doubling(1), trace).result()) == [2]
+        assert not trace.arrived()
+    assert len(trace.arrived()) == 1 + len(STAGES)
+
+
 def test_with_tracing_off_opentelemetry_is_not_imported(models, collector):
     env = {"PYTHONPROFILEIMPORTTIME": "1", "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
     with Server(models / "double", env=env) as server:

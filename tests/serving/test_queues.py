@@ -22,7 +22,6 @@ from salver.serving.catalog import Selector
 from salver.serving.intake import Intake
 from salver.serving.service import Service
 from salver.serving.settings import ServingSettings
-from salver.serving.timeline import current_party
 from tests.support.server import PATIENCE
 from tests.support.service import asynchronous, entry, serving, soon
 from tests.support.tiny_models import FLOAT, op, placeholder, signature, write_model
@@ -158,25 +157,28 @@ async def test_work_whose_caller_has_gone_keeps_no_place_and_no_memory(engine_wi
 @asynchronous
 async def test_only_a_few_large_requests_are_decoded_at_once_and_only_so_many_wait():
     intake = Intake(ServingSettings(engines=ONE_THREAD, max_waiting_bytes=200))
-    begun, decoded, answered = [], asyncio.Event(), asyncio.Event()
+    begun, decoded = [], asyncio.Event()
 
-    async def answer():
-        begun.append(True)
-        await decoded.wait()
-        await current_party.get().follow("s", answered.wait())
+    async def decode(deadline=None, size=100):
+        async with intake.turn("kind", size, deadline):
+            begun.append(True)
+            await decoded.wait()
 
-    tasks = [intake.in_turn(answer, "kind", 100, None) for _ in range(7)]
+    tasks = [asyncio.create_task(decode()) for _ in range(7)]
     with pytest.raises(Unavailable, match=r"to be decoded \(--max_waiting_bytes\)"):
         await tasks.pop()
-    tasks.pop().cancel()
-    await asyncio.sleep(0)
+    tasks[-1].cancel()
+    await asyncio.wait([tasks.pop()])
     with pytest.raises(DeadlineExceeded):
-        await intake.in_turn(answer, "kind", 100, time.monotonic() + 0.01)
+        await decode(time.monotonic() + 0.01)
     assert len(begun) == 4
+    tasks.append(asyncio.create_task(decode(size=1 << 30)))  # a huge one has a line of its own
+    await soon(lambda: len(begun) == 5)
     decoded.set()
-    await soon(lambda: len(begun) == 5)  # a turn ends with the decoding, and not with the answer
-    answered.set()
     await asyncio.gather(*tasks)
+    decoded.clear()
+    tasks = [asyncio.create_task(decode()) for _ in range(4)]
+    await soon(lambda: len(begun) == 10)  # no turn has been lost
 
 
 @pytest.mark.parametrize("path", [b"/v1/models/m:predict", b"/v1/models/m:classify", b"/v2/models/m/infer"])

@@ -1,7 +1,6 @@
 """The gRPC methods, as one table of handlers from bytes to bytes. Every gRPC transport serves this table."""
 
-from collections.abc import AsyncIterator, Awaitable, Mapping
-from functools import partial
+from collections.abc import AsyncIterator, Mapping
 from time import monotonic
 
 from salver.api.access import Access, as_salver_error, authenticate, log_access
@@ -10,11 +9,9 @@ from salver.api.grpc_health import HEALTH, Health
 from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
 from salver.errors import Code, SalverError, Unimplemented, clip
-from salver.serving.intake import Intake
 from salver.serving.service import Service
 
 _MAX_OPEN_BYTES = 4096  # of a request that anyone may send
-_LARGE_BYTES = 256 << 10  # beyond this, a ModelInfer is decoded on a thread; TF Serving's calls never are
 
 
 class GrpcMethods:
@@ -28,7 +25,7 @@ class GrpcMethods:
         reflection = Reflection([*self.unary, *self.streams, *REFLECTION_PATHS], service.stopping)
         self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)
         self.inferences = frozenset(path for path, method in self.unary.items() if method.inference)
-        self._intake = Intake(service.settings)
+        self.intake = service.intake
 
     def admit(self, call: GrpcCall) -> int:
         """For a transport to call before it reads the request. Gives the size limit, or raises if it is refused."""
@@ -55,7 +52,9 @@ class GrpcMethods:
         """The reply to an admitted call. Raises only SalverError."""
         started, code = monotonic(), Code.CANCELLED
         try:
-            reply = await self._dispatch(data, call)
+            answering = self.unary[call.path].handler(data, call)
+            del data  # a queue counts only a request's tensors, so nothing may keep the rest while it waits
+            reply = await answering
             code = Code.OK
             return reply
         except Exception as failure:
@@ -65,12 +64,6 @@ class GrpcMethods:
             raise type(error)(*error.args) from None
         finally:
             self._record(call, started, code)
-
-    def _dispatch(self, data: bytes, call: GrpcCall) -> Awaitable[bytes]:
-        method = self.unary[call.path]
-        if len(data) > _LARGE_BYTES and call.path.endswith("/ModelInfer"):
-            return self._intake.in_turn(partial(method.handler, data, call), call.path, len(data), call.deadline)
-        return method.handler(data, call)
 
     async def stream(self, requests: AsyncIterator[bytes], call: GrpcCall) -> AsyncIterator[bytes]:
         """The replies to an admitted call of one of `streams`. Raises only SalverError."""

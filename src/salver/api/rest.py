@@ -1,27 +1,18 @@
 """The REST port: a whole request in, a whole reply out. It does no I/O, so any HTTP server can carry it."""
 
-from collections.abc import Awaitable, Mapping
-from functools import lru_cache, partial
+from collections.abc import Mapping
+from functools import lru_cache
 from time import monotonic
 
 from salver.api.access import as_salver_error, authenticate, log_access
-from salver.api.rest_messages import JSON, Reply, RestRequest, Section, cors_headers
+from salver.api.rest_messages import INFERENCE_ROUTES, JSON, Reply, RestRequest, Section, cors_headers
 from salver.api.rest_monitoring import Monitoring
 from salver.api.settings import ApiSettings
 from salver.errors import Code, InvalidArgument, SalverError
-from salver.serving.intake import Intake
 from salver.serving.service import Service
 from salver.wire.json_replies import error_reply
 
-_INFERENCE_ROUTES = {
-    b":predict": "/v1/models/{model}:predict",
-    b":classify": "/v1/models/{model}:classify",
-    b":regress": "/v1/models/{model}:regress",
-    b"/infer": "/v2/models/{model}/infer",
-}
-_INFERENCE_ENDINGS = tuple(_INFERENCE_ROUTES)
-# Beyond these sizes a body may be decoded on a thread. So is any that is compressed.
-_LARGE_EXAMPLES_BYTES, _LARGE_TENSORS_BYTES = 64 << 10, 256 << 10
+_INFERENCE_ENDINGS = tuple(INFERENCE_ROUTES)
 
 
 class RestApi:
@@ -30,7 +21,6 @@ class RestApi:
         self.settings, self._service, self._sections = settings, service, sections
         self._headers, self._monitoring = JSON + cors_headers(settings), Monitoring(service, settings)
         self._section_for = lru_cache(maxsize=256)(self._find_section)
-        self._intake = Intake(service.settings)
 
     def _find_section(self, path: bytes) -> Section:
         if path == self._monitoring.metrics_path:
@@ -60,7 +50,7 @@ class RestApi:
             if request.method == "OPTIONS":
                 reply = self._preflight(request)
             else:
-                reply = await self._dispatch(request)
+                reply = await self._section_for(request.path).answer(request)
             code = Code.OK
             return reply
         except Exception as failure:
@@ -70,21 +60,6 @@ class RestApi:
             return self._error_reply(error)
         finally:
             self._record(request, started, code)
-
-    def _dispatch(self, request: RestRequest) -> Awaitable[Reply]:
-        section, size = self._section_for(request.path), len(request.body)
-        compressed = b"content-encoding" in request.headers
-        if (compressed or size > _LARGE_EXAMPLES_BYTES) and (route := self._inference_route(request)):
-            examples, timeout = route.endswith(("classify", "regress")), self.settings.rest_timeout
-            if compressed or examples or size > _LARGE_TENSORS_BYTES:
-                deadline = None if timeout is None else monotonic() + timeout
-                return self._intake.in_turn(partial(section.answer, request), (route, compressed), size, deadline)
-        return section.answer(request)
-
-    def _inference_route(self, request: RestRequest) -> str | None:
-        path = request.path if request.method == "POST" else b""
-        routes = (route for ending, route in _INFERENCE_ROUTES.items() if path.endswith(ending))
-        return next(routes, None) if path.startswith((b"/v", b"/V")) else None
 
     def _preflight(self, request: RestRequest) -> Reply:
         if not any(scheme in request.headers.get(b"origin", b"") for scheme in (b"http://", b"https://")):

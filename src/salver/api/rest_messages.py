@@ -9,6 +9,12 @@ from salver.api.settings import ApiSettings
 
 Headers = tuple[tuple[bytes, bytes], ...]
 JSON: Headers = ((b"content-type", b"application/json"),)
+INFERENCE_ROUTES = {  # by how their paths end
+    b":predict": "/v1/models/{model}:predict",
+    b":classify": "/v1/models/{model}:classify",
+    b":regress": "/v1/models/{model}:regress",
+    b"/infer": "/v2/models/{model}/infer",
+}
 _CORS: Headers = ((b"access-control-allow-origin", b"*"), (b"access-control-allow-methods", b"POST, GET"))
 
 

@@ -19,4 +19,4 @@ class ApiSettings:
     admin_refusal: str = ""  # why the admin API is off even with a token, if it is
     access_log: bool = False
     console: bool = False
-    trace_endpoint: str = ""
+    trace_endpoint: str = ""  # the URL that spans are posted to

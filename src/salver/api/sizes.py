@@ -1,10 +1,9 @@
 """The limits on a request's size, as it is sent and once it is inflated."""
 
-import asyncio
-
 from salver.api.rest_messages import RestRequest
 from salver.api.settings import ApiSettings
 from salver.errors import TooLarge
+from salver.serving.intake import Intake
 from salver.wire.compression import inflate
 
 
@@ -15,6 +14,5 @@ def check_size(size: int, limit: int) -> None:
         )
 
 
-async def inflate_body(request: RestRequest, settings: ApiSettings) -> None:
-    if b"gzip" in request.headers.get(b"content-encoding", b"").lower():
-        request.body = await asyncio.to_thread(inflate, request.body, settings.max_inflated_bytes)
+async def inflate_body(request: RestRequest, settings: ApiSettings, intake: Intake, deadline: float | None) -> None:
+    request.body = await intake.run(inflate, len(request.body), deadline, request.body, settings.max_inflated_bytes)

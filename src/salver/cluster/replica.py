@@ -14,10 +14,10 @@ from starlette.responses import Response
 
 from salver.api.grpc_call import GrpcCall, headers_of, status_text
 from salver.api.grpc_methods import GrpcMethods
-from salver.api.protocols import Protocols
 from salver.api.rest_asgi import Receive, RestApp, Scope, Send
 from salver.api.sizes import check_size
 from salver.api.tf_serving.grpc import RELOAD
+from salver.engines.trial import require_trials
 from salver.errors import SalverError, Unimplemented
 from salver.server.arguments import Arguments
 from salver.server.configure import configure
@@ -40,15 +40,15 @@ class Replica:
         self._following: asyncio.Task[None] | None = None
         start_logging()
         settings = configure(_within_reserved_cpus(arguments), path, os.environ)
-        self._instance = instance = Instance(settings)
+        api = replace(settings.api, metrics_path=None, console=False, admin_refusal=_ONE_OF_MANY)
+        self._instance = instance = Instance(replace(settings, api=api))
         await instance.apply(settings.models)
+        require_trials()
         if settings.config_file and settings.config_poll_seconds:
             self._following = asyncio.create_task(
                 follow_config_file(settings.config_file, settings.config_poll_seconds, instance)
             )
-        api = replace(settings.api, metrics_path=None, console=False, admin_refusal=_ONE_OF_MANY)
-        protocols = Protocols(instance.service, instance.rollouts, api)
-        self._rest, methods = RestApp(protocols.rest), protocols.grpc
+        self._rest, methods = RestApp(instance.protocols.rest), instance.protocols.grpc
         methods.unary[RELOAD] = methods.unary[RELOAD]._replace(handler=_refuse_reload)
         for path in methods.unary:  # Ray looks a gRPC method up as an attribute, by its bare name
             setattr(self, path.rpartition("/")[2], _grpc_method(methods, path))

@@ -68,6 +68,7 @@ class LoadedModel:
         )
         facts = Facts(
             bounded=all(self.facts[name].bounded for name in names),
+            parses_examples=any(self.facts[name].parses_examples for name in names),
             writes_state=any(self.facts[name].writes_state for name in names),
         )
         first = self.routes[names[0]]

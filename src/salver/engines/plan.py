@@ -63,7 +63,7 @@ class Plan:
         """`crowded` says that other runs want the cores too. `timeout`, in seconds, stops only open-ended graphs."""
         if self._defaults:
             inputs = {**self._defaults, **inputs}
-        if self.facts.features:
+        if self.facts.parses_examples:
             for array in inputs.values():
                 if array.dtype.hasobject:
                     check_example_lengths(array)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from salver.errors import InvalidArgument
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node, Tensor
-from salver.graph.op_kinds import HEAVY, IMAGE_DECODERS, SHAPE_READERS
+from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS, SHAPE_READERS
 from salver.graph.rows import keeps_rows_apart
 from salver.savedmodel.signatures import Signature
 
@@ -44,6 +44,7 @@ class Facts:
     bounded: bool = False  # the size of the input limits the work
     dense: bool = False  # has matrix products or convolutions
     decodes_images: bool = False
+    parses_examples: bool = False
     # The shapes that the graph states for its inputs, if requests that fit them can share a run.
     row_shapes: Mapping[str, tuple[int, ...] | None] | None = None
     needs: Mapping[str, frozenset[str]] = field(default_factory=dict)  # input aliases, by output alias
@@ -65,6 +66,7 @@ def facts_about(index: GraphIndex, signature: Signature) -> Facts:
         bounded=not any(map(_OPEN_ENDED.fullmatch, ops)) and not _sized_by_values(graph),
         dense=any(node.op in HEAVY for node in graph.nodes),
         decodes_images=not ops.isdisjoint(IMAGE_DECODERS),
+        parses_examples=not ops.isdisjoint(EXAMPLE_PARSERS),
         row_shapes={alias: feed.shape for alias, feed in graph.feeds.items()} if apart else None,
         needs={alias: _needed_inputs(index, signature, spec.name) for alias, spec in signature.outputs.items()},
         features=parsed_features(graph),

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from collections.abc import Collection
+from contextlib import suppress
 from itertools import chain, islice
 from time import monotonic
 from typing import NamedTuple
 
-from salver.errors import AlreadyExists, FailedPrecondition, SalverError, Unavailable, clip
+from salver.errors import AlreadyExists, FailedPrecondition, SalverError, clip
 from salver.rollout import holds
 from salver.rollout.comparison import compare
 from salver.rollout.sample import MAX_BYTES, MAX_REQUESTS, Sample
@@ -19,7 +18,7 @@ from salver.rollout.traffic import Recorded, from_exchange, from_log
 from salver.savedmodel.warmup import warmup_logs
 from salver.serving.background import on_own_thread
 from salver.serving.catalog import Selector, State
-from salver.serving.gate import Candidate, HeldBack, Judge
+from salver.serving.gate import Candidate, HeldBack
 from salver.serving.peers import common_statuses
 from salver.serving.servable import Exchange, Servable
 from salver.serving.service import Service
@@ -41,8 +40,7 @@ class Guard:
         self._service, self._limits = service, limits
         self._samples: defaultdict[str, Sample] = defaultdict(Sample)
         self._verdicts: dict[tuple[str, int], _Verdict] = {}  # oldest first
-        self._on_trial: set[str] = set()  # fingerprints
-        service.operations |= {"sample": self._share_sample, "on_trial": self._is_on_trial, "verdict": self._take}
+        service.operations |= {"sample": self._share_sample, "verdict": self._take}
 
     def reports(self) -> list[Message]:
         return [verdict.report for verdict in islice(reversed(self._verdicts.values()), _MAX_LISTED)]
@@ -57,18 +55,20 @@ class Guard:
         for name in self._samples.keys() - names:
             del self._samples[name]
 
-    @asynccontextmanager
-    async def trial(self, candidate: Candidate) -> AsyncIterator[Judge]:
-        if candidate.supersedes:
-            self._on_trial.add(candidate.fingerprint)
-        try:
-            stored = await on_own_thread(holds.recall, candidate.fingerprint)
-            if stored is not None and self._report_on(candidate) is None:
-                self._verdicts[candidate.name, candidate.version] = _Verdict(candidate.fingerprint, stored)
-            self._enforce(candidate)
-            yield partial(self._judge, candidate)
-        finally:
-            self._on_trial.discard(candidate.fingerprint)
+    async def recall(self, candidate: Candidate) -> None:
+        stored = await on_own_thread(holds.recall, candidate.fingerprint)
+        if stored is not None and self._report_on(candidate) is None:
+            self._verdicts[candidate.name, candidate.version] = _Verdict(candidate.fingerprint, stored)
+        self._enforce(candidate)
+
+    async def judge(self, candidate: Candidate, new: Servable) -> None:
+        ready = self._service.catalog.ready(candidate.name)
+        if candidate.supersedes and ready and self._report_on(candidate) is None:
+            with ready[max(ready, key=lambda version: (version < new.version, version))] as old:
+                report = await self._compare(old, new)
+            with suppress(AlreadyExists):
+                await self._announce(candidate.fingerprint, report)
+        self._enforce(candidate)
 
     async def promote(self, name: str, version: int) -> None:
         """Returns once the version serves."""
@@ -112,23 +112,6 @@ class Guard:
                 "Export a later version, or promote this one."
             )
 
-    async def _judge(self, candidate: Candidate, new: Servable) -> None:
-        ready = self._service.catalog.ready(candidate.name)
-        if not candidate.supersedes:
-            await self._wait_for_others(candidate)
-        elif ready and self._report_on(candidate) is None:
-            with ready[max(ready, key=lambda version: (version < new.version, version))] as old:
-                report = await self._compare(old, new)
-            with suppress(AlreadyExists):
-                await self._announce(candidate.fingerprint, report)
-        self._enforce(candidate)
-
-    async def _wait_for_others(self, candidate: Candidate) -> None:
-        """A worker that has just replaced another has no old version, but its peers may be trying this one."""
-        with suppress(Unavailable):
-            while any(await self._service.peers.ask("on_trial", candidate.fingerprint)):
-                await asyncio.sleep(_POLL_SECONDS)
-
     async def _compare(self, old: Servable, new: Servable) -> Message:
         peers, merged = self._service.peers, Sample()
         workers = len(await peers.ask("serving"))
@@ -157,9 +140,6 @@ class Guard:
 
     async def _share_sample(self, name: str, room: int) -> list[Recorded]:
         return list(self._samples[name].recorded(room))
-
-    async def _is_on_trial(self, fingerprint: str) -> bool:
-        return fingerprint in self._on_trial
 
     async def _take(self, fingerprint: str, data: bytes) -> None:
         report = RolloutReport.FromString(data)

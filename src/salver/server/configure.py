@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from salver.api.settings import DEFAULT_METRICS_PATH, ApiSettings
+from salver.api.tracing.endpoint import traces_url
 from salver.errors import InvalidArgument, Unimplemented, clip
 from salver.rollout.canaries import read_canaries
 from salver.rollout.settings import Limits, RolloutSettings
@@ -96,7 +97,7 @@ def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
         admin_token=_token(arguments, "admin_token_file", environment, "SALVER_ADMIN_TOKEN"),
         access_log=arguments["access_log"],
         console=arguments["console"],
-        trace_endpoint=arguments["trace_endpoint"],
+        trace_endpoint=traces_url(arguments["trace_endpoint"]),
     )
 
 

@@ -89,7 +89,7 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
              ours=True, limits=_COUNT),
         Flag("max_waiting_bytes", 1 << 30, "Size of the inputs that may wait for one signature; more get UNAVAILABLE.",
              ours=True, limits=(1, 2**63 - 1)),
-        Flag("max_waiting_seconds", 10.0, "Longest expected wait for a run; a longer one gets UNAVAILABLE. 0 is none.",
+        Flag("max_waiting_seconds", 30.0, "Longest expected wait for a run; a longer one gets UNAVAILABLE. 0 is none.",
              ours=True, limits=(0, 1e9)),
     ),
     "Security": (

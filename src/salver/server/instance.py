@@ -20,7 +20,7 @@ _UNLOAD_SECONDS = 2
 class Instance:
     def __init__(self, settings: ServerSettings) -> None:
         self.service, self._settings = Service(settings.serving), settings
-        self.rollouts = Rollouts(self.service, settings.rollout)
+        self.protocols = Protocols(self.service, Rollouts(self.service, settings.rollout), settings.api)
         self._closed: list[Listener] = []
         self._open: list[Listener] = []
 
@@ -33,7 +33,7 @@ class Instance:
 
     def prepare(self) -> None:
         suit_interpreter_to_serving()
-        network, protocols = self._settings.network, Protocols(self.service, self.rollouts, self._settings.api)
+        network, protocols = self._settings.network, self.protocols
         self._closed = grpc_listeners(protocols.grpc, network) + rest_listeners(protocols.rest, network)
 
     async def open(self) -> list[str]:
@@ -55,4 +55,6 @@ class Instance:
                 _logger.warning("A listener did not stop cleanly: %s", failure)
         if self._open:
             remove_unix_socket(self._settings.network.grpc_socket)
+        if self.protocols.flush_spans is not None:
+            await self.protocols.flush_spans()
         await asyncio.wait([asyncio.create_task(self.service.manager.close())], timeout=_UNLOAD_SECONDS)

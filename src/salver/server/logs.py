@@ -1,8 +1,10 @@
 """The server's log: one plain line an event on stderr, and the access log on stdout."""
 
+import io
 import logging
 import os
 import sys
+from typing import TextIO
 
 
 class _OneLine(logging.Formatter):
@@ -12,9 +14,16 @@ class _OneLine(logging.Formatter):
         return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
+def _buffered(stream: TextIO) -> TextIO:
+    """With PYTHONUNBUFFERED, a write that only half fits on the disk would lose the rest of its line."""
+    if not isinstance(getattr(stream, "buffer", None), io.RawIOBase):
+        return stream
+    return open(stream.fileno(), "w", encoding=stream.encoding, errors="backslashreplace", closefd=False)
+
+
 def start_logging(worker: int | None = None) -> None:
     source = "" if worker is None else f"[worker {worker}] "
-    events = logging.StreamHandler(sys.stderr)
+    events = logging.StreamHandler(_buffered(sys.stderr))
     events.setFormatter(_OneLine(f"%(asctime)s %(levelname)s {source}%(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[events], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
@@ -22,5 +31,5 @@ def start_logging(worker: int | None = None) -> None:
     logging.getLogger("salver").setLevel(logging.INFO)
 
     access = logging.getLogger("salver.access")
-    access.handlers, access.propagate = [logging.StreamHandler(sys.stdout)], False
+    access.handlers, access.propagate = [logging.StreamHandler(_buffered(sys.stdout))], False
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

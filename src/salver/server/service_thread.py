@@ -16,7 +16,6 @@ from typing import Any
 import uvloop
 
 from salver.api.access import as_salver_error
-from salver.api.protocols import Protocols
 from salver.api.rest import RestApi
 from salver.api.rest_messages import Reply, RestRequest
 from salver.errors import SalverError, Unavailable
@@ -94,7 +93,7 @@ class ServiceThread:
 
     async def _live(self) -> None:
         instance = self._instance = Instance(self._settings)
-        self._api.set_result(Protocols(instance.service, instance.rollouts, self._settings.api).rest)
+        self._api.set_result(instance.protocols.rest)
         tasks = [asyncio.create_task(self._keep_models()), asyncio.create_task(self._hold_requests())]
         await self._leaving.wait()
         for task in tasks:

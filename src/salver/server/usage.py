@@ -41,7 +41,8 @@ def full_help(program: Program) -> str:
     lines = [f"usage: {program.value}{' [PATH]' if program is Program.SALVER else ''} [--flag=value ...]"]
     for title, flags in GROUPS.items():
         lines += ["", f"{title}:", *(_help_line(flag, program) for flag in flags)]
-    return "\n".join(lines)
+    example = "--model_name=digits --model_base_path=/models/digits --rest_api_port=8501"
+    return "\n".join([*lines, "", "Example:", f"  {program.value} {example}"])
 
 
 def flags_page() -> str:

@@ -97,3 +97,7 @@ class Backlog:
             estimate = min(seconds, median_low(pace.samples))
             self._seconds += (estimate - pace.seconds) * pace.waiting
             pace.seconds = estimate
+
+
+def patience_of(deadline: float | None, now: float) -> float:
+    return math.inf if deadline is None else deadline - now

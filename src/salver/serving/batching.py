@@ -14,11 +14,11 @@ from time import monotonic
 
 from salver.engines.plan import Plan, Tensors
 from salver.errors import DeadlineExceeded, InvalidArgument, Unavailable
-from salver.serving.admission import Backlog, Claim, QueueLimits
+from salver.serving.admission import Backlog, Claim, QueueLimits, patience_of
 from salver.serving.batch_runner import BatchRunner, Group, Job, fail
 from salver.serving.batching_rules import BatchingRules
 from salver.serving.company import Company
-from salver.serving.jobs import Outputs, bytes_in, patience_of
+from salver.serving.jobs import Outputs, size_of
 from salver.serving.lane import Lane
 from salver.serving.merging import cut, join, rows_in
 from salver.serving.metrics import Metrics
@@ -143,7 +143,7 @@ class _BatchQueue:
         sizes = [min(most, rows - start) for start in range(0, rows, most)]
         parts = zip(cut(inputs, sizes) or (), sizes, strict=True)
         self._admit(inputs, rows, group, deadline)
-        places = [self._enqueue(part, Claim(group.pace, bytes_in(part), size), group, deadline) for part, size in parts]
+        places = [self._enqueue(part, Claim(group.pace, size_of(part), size), group, deadline) for part, size in parts]
         try:
             answers = await asyncio.gather(*(job.answer for job, _ in places))
             if group.batchable and await self._runner.has_batch_axis(inputs, most, group):
@@ -162,7 +162,7 @@ class _BatchQueue:
                 "The batch scheduling queue to which this task was submitted is full "
                 f"(max_enqueued_batches is {self._rules.max_queued_batches}). Try again after a pause."
             )
-        claim = Claim(group.pace, bytes_in(inputs), rows)
+        claim = Claim(group.pace, size_of(inputs), rows)
         self._backlog.admit(claim, patience_of(deadline, monotonic()))
         return claim
 

@@ -11,7 +11,6 @@ from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.serving.servable import Servable, Task
 from salver.wire import messages, results
 from salver.wire.dtypes import Array
-from salver.wire.example_lengths import check_example_lengths
 from salver.wire.examples import from_input_view
 from salver.wire.fields import field
 from salver.wire.limits import Allowance
@@ -22,15 +21,10 @@ _WRITTEN_ON_THE_LOOP = 20_000  # results; more go to a thread, so that other req
 
 
 async def predict(servable: Servable, request: Message, deadline: float | None) -> bytes:
-    signature, inputs, wanted = read_predict(servable, request)
+    signature, wanted = checked_names(servable, request)
+    inputs = read_inputs(request, servable.model.settings.max_filled_bytes)
     outputs = await servable.predict(signature, inputs, wanted, deadline)
     return results.predict_response(outputs, results.model_spec(servable.name, servable.version, signature))
-
-
-def read_predict(servable: Servable, request: Message) -> tuple[str, dict[str, Array], list[str]]:
-    """The signature, the inputs and the output filter."""
-    signature, wanted = checked_names(servable, request)
-    return signature, read_inputs(request, servable.model.settings.max_filled_bytes), wanted
 
 
 def checked_names(servable: Servable, request: Message) -> tuple[str, list[str]]:
@@ -54,15 +48,17 @@ def _named_tensor(alias: str, proto: Message, allowance: Allowance) -> Array:
 
 
 async def classify(servable: Servable, request: Message, deadline: float | None) -> bytes:
-    signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
-    classes = await servable.classify(signature, _examples(servable, request), deadline)
+    signature, examples = request.model_spec.signature_name or DEFAULT_SIGNATURE, _examples(servable, request)
+    del request  # it holds another copy of them
+    classes = await servable.classify(signature, examples, deadline)
     spec = results.model_spec(servable.name, servable.version, signature)
     return results.examples_response(await _result(classes), spec)
 
 
 async def regress(servable: Servable, request: Message, deadline: float | None) -> bytes:
-    signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
-    values = await servable.regress(signature, _examples(servable, request), deadline)
+    signature, examples = request.model_spec.signature_name or DEFAULT_SIGNATURE, _examples(servable, request)
+    del request  # it holds another copy of them
+    values = await servable.regress(signature, examples, deadline)
     spec = results.model_spec(servable.name, servable.version, signature)
     return results.examples_response(await _result(values), spec)
 
@@ -78,7 +74,7 @@ async def multi_inference(servable: Servable, request: Message, deadline: float 
     if not tasks:
         raise InvalidArgument("The request has no tasks. Send at least one.")
     parts, examples = [], _examples(servable, request)
-    check_example_lengths(examples)  # a plan for several signatures does not know that it parses them
+    del request, asked  # they hold another copy of the examples
     for task, answer in zip(tasks, await servable.multi_inference(tasks, examples, deadline), strict=True):
         spec = field(1, results.model_spec(servable.name, servable.version, task.signature))
         parts.append(field(1, spec + field(2 if isinstance(answer, Classes) else 3, await _result(answer))))

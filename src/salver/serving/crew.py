@@ -8,8 +8,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from salver.errors import DeadlineExceeded, Unavailable
-from salver.serving.admission import Backlog, Claim
-from salver.serving.jobs import LONGEST_MERGED_RUN, Job, Run, bytes_in, execute, next_batch, patience_of
+from salver.serving.admission import Backlog, Claim, patience_of
+from salver.serving.jobs import LONGEST_MERGED_RUN, Job, Run, execute, next_batch, size_of
 from salver.serving.workforce import Workforce
 
 
@@ -29,7 +29,7 @@ class Crew:
 
         `deliver` is called on the event loop. It is not kept, since a cycle would keep an unloaded model's plans.
         """
-        now, claims = monotonic(), [Claim(job.shape.pace, bytes_in(job.inputs)) for job in jobs]
+        now, claims = monotonic(), [Claim(job.shape.pace, size_of(job.inputs)) for job in jobs]
         with self._lock:
             self._sharers, idle = sharers, 0
             for job, claim in zip(jobs, claims, strict=True):

@@ -1,8 +1,7 @@
 """Where a check on new versions plugs into the service."""
 
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
 
 from salver.errors import FailedPrecondition
 from salver.serving.servable import Exchange, Servable
@@ -19,14 +18,14 @@ class Candidate(NamedTuple):
     supersedes: bool  # it is higher than every version that serves, and one does
 
 
-Judge: TypeAlias = Callable[[Servable], Awaitable[None]]
-
-
 class Gate(Protocol):
     def observe(self, servable: Servable, exchange: Exchange) -> None: ...
 
     def keep_only(self, names: Collection[str]) -> None:
         """These models are all that the config has."""
 
-    def trial(self, candidate: Candidate) -> AbstractAsyncContextManager[Judge]:
-        """Around one attempt to load. Entering it may raise HeldBack, and so may the judge of what was loaded."""
+    async def recall(self, candidate: Candidate) -> None:
+        """Before the load. Raises HeldBack for files that have been held back before."""
+
+    async def judge(self, candidate: Candidate, new: Servable) -> None:
+        """After the load, while no request can reach it. May raise HeldBack."""

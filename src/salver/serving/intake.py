@@ -1,65 +1,80 @@
-"""The queue of large requests that wait to be decoded.
-
-They are decoded on asyncio's default threads, whose own queue has no limit, and each then takes several times the
-memory of its body. So only a few are let in at once, each until it reaches its model's queue.
-"""
+"""Large requests are decoded on threads, a few at a time: each takes many times its size while it is being read."""
 
 import asyncio
+import math
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import replace
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from salver.errors import DeadlineExceeded
-from salver.serving.admission import Backlog, Claim, Pace, QueueLimits
-from salver.serving.jobs import patience_of
+from salver.serving.admission import Backlog, Claim, Pace, QueueLimits, patience_of
 from salver.serving.settings import ServingSettings
-from salver.serving.timeline import current_party
 
-_Reply = TypeVar("_Reply")
-_FEWEST_TURNS = 4  # so that one or two huge requests do not hold up all the others
+Runner: TypeAlias = Callable[..., Awaitable[Any]]  # takes a function and its arguments
+_Result = TypeVar("_Result")
+_HUGE_BYTES = 8 << 20
+_FEWEST_TURNS = 4
+
+
+async def _call_here(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+ON_THE_LOOP = nullcontext[Runner](_call_here)  # in place of a turn, for a small request
+
+
+class _Line:
+    def __init__(self, width: int, limits: QueueLimits) -> None:
+        self.turns, self.backlog = asyncio.Semaphore(width), Backlog(limits, width, "to be decoded")
+        # A caller who leaves gives up the turn, but the thread goes on. The next must wait for that too.
+        self.threads = ThreadPoolExecutor(width, "salver-decode")
+        self.paces: defaultdict[str, Pace] = defaultdict(Pace)
+
+    async def enter(self, claim: Claim, patience: float) -> None:
+        """It may be driven with no task, which rules out `asyncio.timeout`."""
+        if not self.turns.locked():
+            await self.turns.acquire()
+            return
+        self.backlog.admit(claim, patience)
+        self.backlog.add(claim)
+        waiting, entered = asyncio.ensure_future(self.turns.acquire()), False
+        try:
+            await asyncio.wait([waiting], timeout=None if patience == math.inf else patience)
+            entered = waiting.done()
+        finally:
+            self.backlog.remove(claim)
+            if not entered and not waiting.cancel():  # the turn came just as the caller left
+                self.turns.release()
+        if not entered:
+            raise DeadlineExceeded("Timed out waiting to be decoded. Allow more time, or send less at once.")
 
 
 class Intake:
+    """Huge requests have a line of their own, so that a photo does not wait behind one."""
+
     def __init__(self, settings: ServingSettings) -> None:
-        turns = max(_FEWEST_TURNS, settings.engines.threads)
-        self._turns, self._backlog = asyncio.Semaphore(turns), Backlog(QueueLimits.of(settings), turns, "to be decoded")
-        self._paces: defaultdict[Hashable, Pace] = defaultdict(Pace)
+        limits = QueueLimits.of(settings)
+        self._large, self._huge = _Line(max(_FEWEST_TURNS, settings.engines.threads), limits), _Line(1, limits)
 
-    def in_turn(
-        self, answer: Callable[[], Awaitable[_Reply]], kind: Hashable, size: int, deadline: float | None
-    ) -> Awaitable[_Reply]:
-        """Requests of one `kind`, of which there are few, decode at about the same speed for each of their bytes."""
-        return asyncio.create_task(self._answer(answer, Claim(self._paces[kind], size, max(1, size)), deadline))
-
-    async def _answer(self, answer: Callable[[], Awaitable[_Reply]], claim: Claim, deadline: float | None) -> _Reply:
-        await self._wait_for_turn(claim, deadline)
-        started, holding = monotonic(), True
-
-        def decoded() -> None:
-            nonlocal holding
-            if holding:
-                holding = False
-                self._turns.release()
-                self._backlog.measured(claim.pace, (monotonic() - started) / claim.units)
-
-        current_party.set(replace(current_party.get(), on_queued=decoded))
+    @asynccontextmanager
+    async def turn(self, kind: str, size: int, deadline: float | None) -> AsyncIterator[Runner]:
+        """Requests of one `kind`, of which there are few, take about the same time for each of their bytes."""
+        line = self._huge if size > _HUGE_BYTES else self._large
+        claim = Claim(line.paces[kind], size, max(1, size))
+        await line.enter(claim, patience_of(deadline, monotonic()))
         try:
-            return await answer()
+            started = monotonic()
+            yield partial(asyncio.get_running_loop().run_in_executor, line.threads)
+            line.backlog.measured(claim.pace, (monotonic() - started) / claim.units)
         finally:
-            if holding:
-                holding = False
-                self._turns.release()
+            line.turns.release()
 
-    async def _wait_for_turn(self, claim: Claim, deadline: float | None) -> None:
-        patience = patience_of(deadline, monotonic())
-        self._backlog.admit(claim, patience, vacancy=not self._turns.locked())
-        self._backlog.add(claim)
-        try:
-            async with asyncio.timeout(None if deadline is None else patience):
-                await self._turns.acquire()
-        except TimeoutError:
-            raise DeadlineExceeded("Timed out waiting to be decoded. Allow more time, or send less at once.") from None
-        finally:
-            self._backlog.remove(claim)
+    async def run(self, decode: Callable[..., _Result], size: int, deadline: float | None, *arguments: Any) -> _Result:
+        """A turn of one step."""
+        async with self.turn(decode.__qualname__, size, deadline) as on_thread:
+            result: _Result = await on_thread(decode, *arguments)
+            return result

@@ -11,7 +11,7 @@ from salver.engines.plan import Plan, Tensors
 from salver.serving.admission import Claim, Pace
 from salver.serving.merging import cut, join
 from salver.serving.timeline import UNTRACED, Party, record_run
-from salver.wire.dtypes import Array
+from salver.wire.dtypes import Array, bytes_in
 
 Outputs: TypeAlias = dict[str, Array]
 LONGEST_MERGED_RUN = 0.025  # seconds
@@ -97,13 +97,5 @@ def execute(jobs: list[Job], crowded: bool) -> list[Run]:
     return [Run(jobs, results, started, monotonic() - started)]
 
 
-def text_bytes(array: Array) -> int:
-    return sum(map(len, array.ravel().tolist()))
-
-
-def bytes_in(inputs: Tensors) -> int:
-    return sum([array.nbytes + (text_bytes(array) if array.dtype.hasobject else 0) for array in inputs.values()])
-
-
-def patience_of(deadline: float | None, now: float) -> float:
-    return math.inf if deadline is None else deadline - now
+def size_of(inputs: Tensors) -> int:
+    return sum(map(bytes_in, inputs.values()))

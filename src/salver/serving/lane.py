@@ -11,12 +11,12 @@ from time import monotonic
 from salver.engines.plan import Plan, Tensors
 from salver.serving.company import Company
 from salver.serving.crew import Crew, too_late
-from salver.serving.jobs import Job, Run, Shape, execute, next_batch, text_bytes
-from salver.serving.jobs import Outputs as Outputs
+from salver.serving.jobs import Job, Outputs, Run, Shape, execute, next_batch
 from salver.serving.merging import may_merge, rows_in
 from salver.serving.metrics import Metrics
 from salver.serving.timeline import UNTRACED, current_party
 from salver.serving.workforce import Workforce
+from salver.wire.dtypes import bytes_in
 
 _QUICK = 0.001  # seconds that a run may hold the event loop
 _QUICK_WHEN_IDLE = 0.002  # for a lone caller, whom a hand-over would only delay
@@ -69,7 +69,7 @@ class Lane:
 
     def _shape_of(self, plan: Plan, inputs: Tensors) -> Shape:
         # Strings make work by their length, which is taken to the nearest power of two.
-        sizes = [(k, a.dtype, a.shape, a.dtype.hasobject and text_bytes(a).bit_length()) for k, a in inputs.items()]
+        sizes = [(k, a.dtype, a.shape, a.dtype.hasobject and bytes_in(a).bit_length()) for k, a in inputs.items()]
         key = (plan, *sizes)
         shape = self._shapes.get(key)
         if shape is None:

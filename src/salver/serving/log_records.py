@@ -3,7 +3,7 @@
 from salver.model.heads import EXAMPLES_INPUT, read_classes, read_values
 from salver.savedmodel.signatures import CLASSIFY_METHOD
 from salver.serving.calls import CALLS
-from salver.serving.lane import Outputs
+from salver.serving.jobs import Outputs
 from salver.serving.servable import Exchange, Servable
 from salver.wire import results
 from salver.wire.fields import field

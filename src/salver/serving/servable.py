@@ -10,7 +10,8 @@ from salver.engines.plan import Plan, Tensors, missing_inputs
 from salver.errors import Internal, InvalidArgument, Unimplemented, clip, listing
 from salver.model.heads import EXAMPLES_INPUT, Classes, classify_outputs, read_classes, read_values, regress_outputs
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD, REGRESS_METHOD, Signature
-from salver.serving.lane import Lane, Outputs
+from salver.serving.jobs import Outputs
+from salver.serving.lane import Lane
 from salver.serving.metrics import Metrics
 from salver.serving.timeline import UNTRACED, current_party
 from salver.serving.workforce import Workforce

@@ -5,6 +5,7 @@ from time import monotonic
 
 from salver.errors import Code, SalverError, Unavailable, encodable
 from salver.serving.catalog import Catalog, Selector, Status
+from salver.serving.intake import Intake
 from salver.serving.manager import Manager
 from salver.serving.metrics import Metrics
 from salver.serving.peers import Alone, Operations, Peers, apply_config, common_statuses
@@ -19,6 +20,7 @@ class Service:
     def __init__(self, settings: ServingSettings) -> None:
         self.settings, self.catalog, self.metrics = settings, Catalog(), Metrics()
         self.manager = Manager(settings, self.catalog, self.metrics)
+        self.intake = Intake(settings)
         self.stopping = asyncio.Event()  # set once the process has been told to stop
         self.operations: Operations = {
             "adopt": self._adopt,

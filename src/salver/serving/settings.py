@@ -12,7 +12,7 @@ class ServingSettings:
     merge_requests: bool = True
     max_waiting_requests: int = 1024
     max_waiting_bytes: int = 1 << 30
-    max_waiting_seconds: float = 10.0  # 0 for no limit
+    max_waiting_seconds: float = 30.0  # 0 for no limit; the default is that of REST's timeout
 
     poll_seconds: float = 1.0  # between scans for versions; 0 to scan only when a config is applied
     load_retries: int = 5

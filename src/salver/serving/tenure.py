@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -14,7 +13,7 @@ from salver.savedmodel.arrival import Incomplete
 from salver.savedmodel.reader import unreadable
 from salver.serving.background import on_own_thread, wait_for_event
 from salver.serving.catalog import Catalog, State, Status
-from salver.serving.gate import Candidate, Gate, HeldBack, Judge
+from salver.serving.gate import Candidate, Gate, HeldBack
 from salver.serving.loading import Loader
 from salver.serving.metrics import Metrics
 from salver.serving.servable import Observer, Servable
@@ -125,20 +124,21 @@ class Tenure:
             self._stamps = stamps = await on_own_thread(self._files.stamps)
             fingerprint = hashlib.sha256(ascii((self.name, self.address, sorted(stamps.items()))).encode()).hexdigest()
             candidate = Candidate(self.name, self.version, fingerprint, supersedes)
-            async with nullcontext() if gate is None else gate.trial(candidate) as judge:
-                folder = await on_own_thread(self._files.fetch, stamps)
-                return await self._load_from(folder, judge)
+            if gate is not None:
+                await gate.recall(candidate)
+            folder = await on_own_thread(self._files.fetch, stamps)
+            return await self._load_from(folder, candidate)
         except Exception as failure:
             error = as_load_error(failure)
             return type(error)(" ".join(str(error).replace(str(folder), self.address).splitlines()))
 
-    async def _load_from(self, folder: Path, judge: Judge | None) -> Servable:
+    async def _load_from(self, folder: Path, candidate: Candidate) -> Servable:
         servable = await self._premises.loader.load(self.name, self.version, folder, self.address)
         try:
             if await self._files_differ():  # nothing else shows that an asset was only half written
                 raise Incomplete(f"The files of {self.address} changed while they were being loaded.")
-            if judge is not None and not self.dismissed:
-                await judge(servable)
+            if self._premises.gate is not None and not self.dismissed:
+                await self._premises.gate.judge(candidate, servable)
         except Exception:
             await self._premises.loader.free(servable)
             raise

@@ -1,6 +1,6 @@
 """When a traced request queued and ran. The service notes times here, and knows nothing of what becomes of them."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
@@ -50,12 +50,9 @@ class Party:
 
     requests: int = 1
     timelines: tuple[Timeline, ...] = ()  # of those that are traced
-    on_queued: Callable[[], None] | None = None
 
     def follow(self, signature: str, answering: Awaitable[_Answer]) -> Awaitable[_Answer]:
         """For one request, as it reaches its model's queue."""
-        if self.on_queued is not None:
-            self.on_queued()
         return self.timelines[0].follow(signature, answering) if self.timelines else answering
 
     @staticmethod

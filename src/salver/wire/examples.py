@@ -38,4 +38,4 @@ def check_context_size(context: bytes, examples: int, max_filled_bytes: int = MA
 def from_input_view(view: Message, max_filled_bytes: int = MAX_FILLED_BYTES) -> Array:
     """The string tensor for a request's `input`, read as `salver.views.Input`."""
     examples = getattr(view, view.WhichOneof("kind") or "example_list")
-    return with_context(examples.examples[:], view.example_list_with_context.context, max_filled_bytes)
+    return with_context(examples.examples[:], b"".join(view.example_list_with_context.context), max_filled_bytes)

@@ -1,6 +1,5 @@
 """The protocol over gRPC."""
 
-import asyncio
 from functools import partial
 
 from salver.api.access import Access
@@ -11,6 +10,7 @@ from salver.api.open_inference.targets import Target, target_of
 from salver.api.open_inference.unsupported import UNSUPPORTED
 from salver.api.settings import ApiSettings
 from salver.errors import SalverError, Unimplemented
+from salver.serving.intake import ON_THE_LOOP
 from salver.serving.service import Service
 from salver.wire.messages import Message, message_class
 from salver.wire.open_inference_grpc import ModelInferRequest, read_request, write_reply
@@ -20,7 +20,7 @@ from salver.wire.proto_limits import check_fields
 class OpenInferenceGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._stopping = service.catalog, service.stopping
-        self._max_filled = service.settings.engines.max_filled_bytes
+        self._intake, self._max_filled = service.intake, service.settings.engines.max_filled_bytes
         # ModelStreamInfer is left out, so that it is refused at once: a handler would wait for the stream's end.
         methods = {
             "ServerLive": Method(self._live, Access.ANYONE),
@@ -36,12 +36,12 @@ class OpenInferenceGrpc:
         self.methods = {f"/inference.GRPCInferenceService/{name}": method for name, method in methods.items()}
 
     async def _infer(self, data: bytes, call: GrpcCall) -> bytes:
-        large = len(data) > LARGE_REQUEST_BYTES
-        message = await asyncio.to_thread(self._parsed, data) if large else self._parsed(data)
-        target = self._target(message.model_name, message.model_version, call)
-        read = partial(read_request, message, self._max_filled)
-        request = await asyncio.to_thread(read) if large else read()
-        del message, read  # they hold another copy of the tensors
+        large = (size := len(data)) > LARGE_REQUEST_BYTES
+        async with self._intake.turn("ModelInfer", size, call.deadline) if large else ON_THE_LOOP as run:
+            message = await run(self._parsed, data)
+            target = self._target(message.model_name, message.model_version, call)
+            request = await run(read_request, message, self._max_filled)
+        del message, data  # each holds another copy of the tensors
         return await infer(self._catalog, target, request, call, call.deadline, write_reply)
 
     def _parsed(self, data: bytes) -> Message:

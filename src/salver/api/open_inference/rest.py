@@ -1,7 +1,5 @@
 """The protocol over REST, under /v2."""
 
-import asyncio
-from functools import partial
 from time import monotonic
 
 import orjson
@@ -13,9 +11,10 @@ from salver.api.open_inference.routes import Route, refusal_of, route_for
 from salver.api.open_inference.targets import Target, target_of
 from salver.api.rest_messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
+from salver.api.sizes import inflate_body
 from salver.errors import FailedPrecondition, InvalidArgument, clip
+from salver.serving.intake import ON_THE_LOOP
 from salver.serving.service import Service
-from salver.wire.compression import inflate
 from salver.wire.open_inference_document import read_document
 from salver.wire.open_inference_rest import read_request, write_reply
 
@@ -33,7 +32,7 @@ _ABOUT_A_MODEL = {
 class OpenInferenceRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._stopping, self._settings = service.catalog, service.stopping, settings
-        self._max_filled = service.settings.engines.max_filled_bytes
+        self._intake, self._max_filled = service.intake, service.settings.engines.max_filled_bytes
         self._json_headers = JSON + cors_headers(settings)
         self._binary_headers = ((b"content-type", b"application/octet-stream"), *cors_headers(settings))
 
@@ -54,21 +53,16 @@ class OpenInferenceRest:
     async def _infer(self, call: RestRequest, target: Target) -> Reply:
         timeout = self._settings.rest_timeout
         deadline = None if timeout is None else monotonic() + timeout
-        body = await self._inflated(call) if b"content-encoding" in call.headers else call.body
-        read = partial(read_request, body, call.headers.get(_JSON_LENGTH), self._max_filled)
-        request = await asyncio.to_thread(read) if len(body) > LARGE_REQUEST_BYTES else read()
+        if _is_compressed(call):
+            await inflate_body(call, self._settings, self._intake, deadline)
+        size = len(call.body)
+        async with self._intake.turn("infer", size, deadline) if size > LARGE_REQUEST_BYTES else ON_THE_LOOP as run:
+            request = await run(read_request, call.body, call.headers.get(_JSON_LENGTH), self._max_filled)
+        call.body = b""  # a queue counts only the inputs, which may be far smaller
         content, json_length = await infer(self._catalog, target, request, call, deadline, write_reply)
         if json_length is None:
             return Reply(200, self._json_headers, content)
         return Reply(200, (*self._binary_headers, (_JSON_LENGTH, b"%d" % json_length)), content)
-
-    async def _inflated(self, call: RestRequest) -> bytes:
-        encoding = call.headers[b"content-encoding"].strip().lower().decode(errors="replace")
-        if encoding in ("", "identity"):
-            return call.body
-        if encoding not in ("gzip", "x-gzip", "deflate"):
-            raise InvalidArgument(f"Content-Encoding '{clip(encoding)}' is not supported. Use gzip or deflate.")
-        return await asyncio.to_thread(inflate, call.body, self._settings.max_inflated_bytes)
 
     def _describe(self, route: Route, request: RestRequest) -> object:
         """The protocol needs only a probe's status, but KServe's own client reads its body."""
@@ -86,6 +80,13 @@ class OpenInferenceRest:
         if request.path == _ALL_STATISTICS and not self._catalog.knows(route.name):
             raise refusal_of(_ALL_STATISTICS.decode())
         return _ABOUT_A_MODEL[route.action](self._catalog, self._target(route, request))
+
+
+def _is_compressed(request: RestRequest) -> bool:
+    encoding = request.headers.get(b"content-encoding", b"").strip().lower().decode(errors="replace")
+    if encoding not in ("", "identity", "gzip", "x-gzip", "deflate"):
+        raise InvalidArgument(f"Content-Encoding '{clip(encoding)}' is not supported. Use gzip or deflate.")
+    return encoding not in ("", "identity")
 
 
 def _only_ready(body: bytes) -> bool:

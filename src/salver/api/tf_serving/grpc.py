@@ -9,7 +9,6 @@ from typing import Any
 from salver.api.access import Access
 from salver.api.grpc_call import GrpcCall, Method, parse, serialized
 from salver.api.settings import ApiSettings
-from salver.api.tf_serving.bulk import BulkReader
 from salver.errors import InvalidArgument, TooLarge, clip
 from salver.serving import calls
 from salver.serving.catalog import Selector
@@ -33,7 +32,6 @@ class TfServingGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._service, self._settings = service, settings
         self._max_filled = service.settings.engines.max_filled_bytes
-        self._bulk = BulkReader(service.settings.max_waiting_bytes)
         self._stencils = Stencils[tuple[Selector, str, list[str]]]()
         infer = {api: partial(self._infer, kind) for api, kind in calls.CALLS.items()}
         self.methods = {
@@ -59,7 +57,7 @@ class TfServingGrpc:
                 signature, wanted = calls.checked_names(servable, request)
                 inputs = await self._inputs(request, len(data), call)
                 self._stencils.learn(data, inputs, (selector, signature, wanted))
-                del request  # it holds another copy of the tensors
+                del request, data  # each holds another copy of the tensors
             outputs = await servable.predict(signature, inputs, wanted, call.deadline)
         spec, content = model_spec(servable.name, servable.version, signature), self._settings.reply_with_tensor_content
         for array in outputs.values():
@@ -72,8 +70,7 @@ class TfServingGrpc:
     async def _parsed(self, message_class: Any, data: bytes, call: GrpcCall) -> Message:
         if len(data) <= _LARGE_BYTES:
             return self._parse(message_class, data)
-        async with self._bulk.turn(len(data), call.deadline) as on_thread:
-            return await on_thread(self._parse, message_class, data)
+        return await self._service.intake.run(self._parse, len(data), call.deadline, message_class, data)
 
     def _parse(self, message_class: Any, data: bytes) -> Message:
         check_fields(data, message_class, self._max_filled)
@@ -83,9 +80,7 @@ class TfServingGrpc:
         if size <= _LARGE_BYTES:
             with suppress(TooLarge):  # a small request may still fill a large tensor
                 return calls.read_inputs(request, min(_LARGE_BYTES, self._max_filled))
-        async with self._bulk.turn(size, call.deadline) as on_thread:
-            inputs: dict[str, Array] = await on_thread(calls.read_inputs, request, self._max_filled)
-            return inputs
+        return await self._service.intake.run(calls.read_inputs, size, call.deadline, request, self._max_filled)
 
     async def _infer(self, kind: calls.CallKind, data: bytes, call: GrpcCall) -> bytes:
         request = await self._parsed(kind.request_class, data, call)
@@ -94,7 +89,9 @@ class TfServingGrpc:
             raise InvalidArgument("ModelSpec has no name specified: the request has no tasks. Send at least one.")
         with self._service.catalog.choose(self._selector(holder, call)) as servable:
             call.version = servable.version
-            return await kind.run(servable, request, call.deadline)
+            answering = kind.run(servable, request, call.deadline)
+            del data, request, holder
+            return await answering
 
     def _selector(self, request: Message, call: GrpcCall) -> Selector:
         spec = request.model_spec

@@ -13,11 +13,11 @@ from salver.api.access import Access
 from salver.api.rest_messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
 from salver.api.sizes import inflate_body
-from salver.api.tf_serving.bulk import ON_THE_LOOP, BulkReader
 from salver.api.tf_serving.routes import route_for
 from salver.errors import SalverError
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.serving.catalog import Selector
+from salver.serving.intake import ON_THE_LOOP
 from salver.serving.servable import Servable
 from salver.serving.service import Service
 from salver.wire import json_replies
@@ -39,7 +39,7 @@ class TfServingRest:
         self._service, self._settings, self._timeout = service, settings, settings.rest_timeout
         self._headers = JSON + cors_headers(settings)
         self._max_filled = service.settings.engines.max_filled_bytes
-        self._bulk = BulkReader(service.settings.max_waiting_bytes)
+        self._intake = service.intake
 
     def access_to(self, request: RestRequest) -> Access:
         return Access.CALLERS
@@ -50,8 +50,8 @@ class TfServingRest:
         if request.method != "POST":
             return Reply(200, self._headers, orjson.dumps(await self._describe(action, selector)))
         request.api, deadline = action, None if self._timeout is None else monotonic() + self._timeout
-        if b"content-encoding" in request.headers:
-            await inflate_body(request, self._settings)
+        if b"content-encoding" in request.headers and b"gzip" in request.headers[b"content-encoding"].lower():
+            await inflate_body(request, self._settings, self._intake, deadline)
         if action != "predict":
             run = self._run_examples
         else:
@@ -72,7 +72,7 @@ class TfServingRest:
 
     async def _predict_large(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
         with ExitStack() as borrowed:
-            async with self._bulk.turn(len(request.body), deadline) as on_thread:
+            async with self._intake.turn("predict", len(request.body), deadline) as on_thread:
                 parsed = await on_thread(read_predict_body, request.body, self._max_filled)
                 signature, in_rows = parsed.signature_name or DEFAULT_SIGNATURE, parsed.in_rows
                 servable, expected = self._choose(request, selector, signature)
@@ -95,9 +95,9 @@ class TfServingRest:
             raise
 
     async def _run_examples(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
-        size = len(request.body)
+        large = (size := len(request.body)) > _LARGE_BODY_BYTES // 16
         with ExitStack() as borrowed:
-            async with self._bulk.turn(size, deadline) if size > _LARGE_BODY_BYTES // 16 else ON_THE_LOOP as call:
+            async with self._intake.turn("examples", size, deadline) if large else ON_THE_LOOP as call:
                 parsed = await call(ExamplesBody, request.body, self._max_filled)
                 signature = parsed.signature_name or DEFAULT_SIGNATURE
                 try:

@@ -1,45 +1,35 @@
-"""The two ports' dispatchers, with a span around each inference. Attributes follow OpenTelemetry's conventions."""
+"""Each port's inferences, with a span around them. Attributes follow OpenTelemetry's conventions."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from functools import partial
 
 from salver.api.grpc_call import GrpcCall, Method
-from salver.api.grpc_methods import GrpcMethods
-from salver.api.rest import RestApi
-from salver.api.rest_messages import Reply, RestRequest, Section
-from salver.api.settings import ApiSettings
+from salver.api.rest_messages import INFERENCE_ROUTES, Reply, RestRequest, Section
 from salver.api.tracing.spans import Attributes, Kind, Tracer
 from salver.errors import SalverError, clip
-from salver.serving.service import Service
 
 
-class TracedGrpcMethods(GrpcMethods):
-    def __init__(self, service: Service, settings: ApiSettings, methods: Mapping[str, Method], tracer: Tracer) -> None:
-        super().__init__(service, settings, methods)
-        self._tracer = tracer
+def traced_method(path: str, method: Method, tracer: Tracer) -> Method:
+    kind = Kind(path[1:], {"rpc.system.name": "grpc", "rpc.method": path[1:]}, _grpc_outcome)
 
-    def _dispatch(self, data: bytes, call: GrpcCall) -> Awaitable[bytes]:
-        if call.path not in self.inferences:
-            return super()._dispatch(data, call)
-        kind = Kind(call.path[1:], {"rpc.system.name": "grpc", "rpc.method": call.path[1:]}, _grpc_outcome)
-        return self._tracer.trace(kind, call, partial(super()._dispatch, data, call))
+    def handler(data: bytes, call: GrpcCall) -> Awaitable[bytes]:
+        return tracer.trace(kind, call, partial(method.handler, data, call))
+
+    return method._replace(handler=handler) if method.inference else method
 
 
-class TracedRestApi(RestApi):
-    def __init__(
-        self, service: Service, settings: ApiSettings, sections: Mapping[bytes, Section], tracer: Tracer
-    ) -> None:
-        super().__init__(service, settings, sections)
-        self._tracer = tracer
+class TracedSection:
+    def __init__(self, section: Section, tracer: Tracer) -> None:
+        self._section, self._tracer, self.access_to = section, tracer, section.access_to
 
-    def _dispatch(self, request: RestRequest) -> Awaitable[Reply]:
-        route = self._inference_route(request)
-        if route is None:
-            return super()._dispatch(request)
+    async def answer(self, request: RestRequest) -> Reply:
+        route = next((route for ending, route in INFERENCE_ROUTES.items() if request.path.endswith(ending)), None)
+        if route is None or request.method != "POST":
+            return await self._section.answer(request)
         path = clip(request.path.decode(errors="replace"), 300)
         attributes: Attributes = {"http.request.method": "POST", "http.route": route, "url.path": path}
         kind = Kind(f"POST {route}", attributes, _http_outcome)
-        return self._tracer.trace(kind, request, partial(super()._dispatch, request))
+        return await self._tracer.trace(kind, request, partial(self._section.answer, request))
 
 
 def _grpc_outcome(error: SalverError | None) -> Attributes:

@@ -9,7 +9,7 @@ from typing import Any
 from salver.errors import InvalidArgument
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FlatGraph, GraphIndex, ancestors
-from salver.graph.op_kinds import IMAGE_DECODERS
+from salver.graph.op_kinds import EXAMPLE_PARSERS, IMAGE_DECODERS
 from salver.savedmodel.completeness import missing_assets, missing_variables
 from salver.savedmodel.ops import ops_used, package_for
 from salver.savedmodel.reader import holds_model, read_saved_model, unreadable
@@ -17,7 +17,6 @@ from salver.savedmodel.signatures import PREDICT_METHOD, Signature, callable_sig
 from salver.savedmodel.versions import find_model, models_in, version_names, versions_in
 from salver.wire.messages import Message
 
-_EXAMPLE_PARSERS = frozenset({"ParseExample", "ParseExampleV2", "ParseSingleExample"})
 _CONTROL_FLOW = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Case", "StatelessCase"})
 
 
@@ -85,7 +84,7 @@ def _graph_report(meta_graph: Message) -> GraphReport:
         if package := package_for(op):
             packages.setdefault(package, []).append(op)
     # Flattening is the one step whose time grows with the graph, and most graphs need none.
-    index = GraphIndex(meta_graph) if ops & (_EXAMPLE_PARSERS | IMAGE_DECODERS) else None
+    index = GraphIndex(meta_graph) if ops & (EXAMPLE_PARSERS | IMAGE_DECODERS) else None
     signatures = {
         name: _signature_report(signature, index)
         for name, signature in callable_signatures(meta_graph.signature_def).items()
@@ -100,7 +99,7 @@ def _signature_report(signature: Signature, index: GraphIndex | None) -> Signatu
     if index is not None and (takes_strings or signature.method_name != PREDICT_METHOD):
         with suppress(InvalidArgument):  # a signature that names absent tensors still gets its table
             graph = FlatGraph(index, signature)
-            examples, images = (_inputs_reaching(graph, ops) for ops in (_EXAMPLE_PARSERS, IMAGE_DECODERS))
+            examples, images = (_inputs_reaching(graph, ops) for ops in (EXAMPLE_PARSERS, IMAGE_DECODERS))
             return SignatureReport(signature, parsed_features(graph), examples, images)
     return SignatureReport(signature)
 

@@ -69,7 +69,9 @@ class _Router(grpc.GenericRpcHandler):
         try:
             return await self._methods.answer(data, self._completed(call, context))
         except SalverError as error:
-            await _refuse(error, data, context)
+            # Not `abort`, whose exception makes a cycle that keeps the request until the next garbage collection.
+            context.set_code(_CODES[error.code])
+            context.set_details(status_text(error))
             return None
 
     async def _stream(self, call: GrpcCall, requests: AsyncIterator[bytes], context: Any) -> None:

@@ -87,7 +87,7 @@ class _Call:
         limit = min(self._limit, self._methods.settings.max_inflated_bytes)
         if len(framed) < _SMALL_COMPRESSED_BYTES:
             return unframe(framed, encoding, limit)
-        return await asyncio.to_thread(unframe, framed, encoding, limit)
+        return await self._methods.intake.run(unframe, len(framed), self._call.deadline, framed, encoding, limit)
 
 
 class _UnaryCall(_Call):
@@ -119,7 +119,9 @@ class _UnaryCall(_Call):
             data = b"".join(self._chunks)
             self._chunks.clear()
             data = await self._inflated(data) if data and data[0] else unframe(data, b"", 0)
-            reply = frame(await self._methods.answer(data, self._call))
+            answering = self._methods.answer(data, self._call)
+            del data
+            reply = frame(await answering)
         except (SalverError, MemoryError) as error:
             self._end(_status(as_salver_error(error)))
         else:
