@@ -9,8 +9,10 @@ ADMIN = {"SALVER_ADMIN_TOKEN": TOKEN}
 
 
 def write_version(folder, factor=2.0, *more_nodes, output="y", signatures=None):
-    nodes = [placeholder("x"), constant("factor", np.float32(factor)), op("y", "Mul", "x", "factor", T=FLOAT)]
-    return write_model(folder, [*nodes, *more_nodes], signatures or {"serving_default": signature(output)})
+    """The factor is a variable, so that versions share a graph, which a server tries in a child process only once."""
+    nodes = [placeholder("x"), op("y", "Mul", "x", "factor", T=FLOAT), *more_nodes]
+    signatures = signatures or {"serving_default": signature(output)}
+    return write_model(folder, nodes, signatures, variables={"factor": np.array(factor, np.float32)})
 
 
 def tensor(node, dtype=1):

@@ -98,7 +98,7 @@ def test_a_held_version_is_tried_again_when_its_files_change(operator, tmp_path_
     operator.y()
     assert operator.export(2, np.nan)
     mended = write_version(tmp_path_factory.mktemp("mended") / "2", 5)
-    (mended / "saved_model.pb").replace(operator.base / "2/saved_model.pb")
+    shutil.copytree(mended, operator.base / "2", dirs_exist_ok=True)
     eventually(lambda: operator.y() == [5])
 
 

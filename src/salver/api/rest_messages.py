@@ -1,6 +1,6 @@
 """A REST request, its reply, and what turns one into the other."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -43,7 +43,7 @@ class Section(Protocol):
     def access_to(self, request: RestRequest) -> Access:
         """Asked before the body has been read."""
 
-    async def answer(self, request: RestRequest) -> Reply:
+    def answer(self, request: RestRequest) -> Awaitable[Reply]:
         """May raise a SalverError."""
 
 

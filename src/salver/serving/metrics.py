@@ -1,8 +1,11 @@
 """The server's series. Those that start with a colon are TF Serving's, to the letter. Times are microseconds."""
 
-from salver.errors import clip
-from salver.serving.prometheus import Counter, Family, Gauge, Histogram
+from typing import TypeAlias
 
+from salver.errors import Code, clip
+from salver.serving.prometheus import Counter, Family, Gauge, Histogram, Recent
+
+Answered: TypeAlias = tuple[str, int | None, str, str, str]  # model, version, API, entrypoint and status
 _SERVING, _TENSORFLOW = ":tensorflow:serving:", ":tensorflow:"
 _BATCHING, _LOADER = f"{_SERVING}batching_session:", f"{_TENSORFLOW}cc:saved_model:"
 _TIMES, _SIZES = (10, 1.8, 33), (1, 2, 14)
@@ -43,9 +46,23 @@ class Metrics:
         self.demotions = Gauge("salver_engine_demoted", *version)
 
         self._unknown_names: set[str] = set()
+        self._answered = Recent[Answered](self._count_answered)
+        self.answered = self._answered.note  # takes the seconds that it took
+
+    def _count_answered(self, key: Answered, seconds: list[float]) -> None:
+        name, version, api, entrypoint, status = key
+        microseconds = [each * 1e6 for each in seconds] if status == Code.OK.name else []
+        self.requests.add((name, status), len(seconds))
+        if microseconds:
+            self.request_time.observe_all((name, api, entrypoint), microseconds)
+        if version is not None:
+            self.version_requests.add((name, str(version), status), len(seconds))
+            if microseconds:
+                self.version_time.observe_all((name, str(version)), microseconds)
 
     @property
     def families(self) -> list[Family]:
+        self._answered.settle()
         return [value for value in vars(self).values() if isinstance(value, Family)]
 
     def label_for_unknown(self, name: str) -> str:

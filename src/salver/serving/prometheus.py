@@ -4,15 +4,36 @@ The usual client library cannot: it adds `_total` to counters and sorts labels, 
 Series are updated on the event loop only, so they need no lock.
 """
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from operator import add
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Generic, TypeAlias, TypeVar
+
+import numpy as np
 
 Labels: TypeAlias = tuple[str, ...]
 Snapshot: TypeAlias = dict[tuple[str, str], dict[Labels, list[float]]]  # series, by their family's name and kind
+_Key = TypeVar("_Key", bound=Hashable)
+_MOST_RECENT = 512
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+class Recent(Generic[_Key]):
+    """Values that have been noted and not yet counted. Counting them in bulk costs a request half as much."""
+
+    def __init__(self, count: Callable[[_Key, list[float]], None]) -> None:
+        self._count, self._values = count, defaultdict[_Key, list[float]](list)
+
+    def note(self, key: _Key, value: float) -> None:
+        values = self._values[key]
+        values.append(value)
+        if len(values) > _MOST_RECENT:
+            self._count(key, self._values.pop(key))
+
+    def settle(self) -> None:
+        for key in list(self._values):
+            self._count(key, self._values.pop(key))
 
 
 class Family:
@@ -21,7 +42,11 @@ class Family:
     def __init__(self, name: str, *labels: str) -> None:
         self.name, self.labels = name, labels
         # A counter's or a gauge's one number; or a histogram's count in each bucket, then its sum.
-        self.series: dict[Labels, list[float]] = {}
+        self._series: dict[Labels, list[float]] = {}
+
+    @property
+    def series(self) -> dict[Labels, list[float]]:
+        return self._series
 
     def lines(self, series: Mapping[Labels, list[float]]) -> Iterator[str]:
         for values, (number,) in series.items():
@@ -42,14 +67,14 @@ class Counter(Family):
     kind = "counter"
 
     def add(self, labels: Labels = (), amount: float = 1) -> None:
-        (self.series.get(labels) or self.series.setdefault(labels, [0]))[0] += amount
+        (self._series.get(labels) or self._series.setdefault(labels, [0]))[0] += amount
 
 
 class Gauge(Family):
     kind = "gauge"
 
     def set_all(self, values: Iterable[tuple[Labels, float]]) -> None:
-        self.series = {labels: [value] for labels, value in values}
+        self._series = {labels: [value] for labels, value in values}
 
 
 class Histogram(Family):
@@ -60,11 +85,18 @@ class Histogram(Family):
         super().__init__(name, *labels)
         first, ratio, count = buckets
         self.bounds = [first * ratio**step for step in range(count)]
+        self._recent = Recent[Labels](self.observe_all)
+        self.observe = self._recent.note
 
-    def observe(self, labels: Labels, value: float) -> None:
-        cells = self.series.get(labels) or self.series.setdefault(labels, [0] * (len(self.bounds) + 2))
-        cells[bisect_left(self.bounds, value)] += 1
-        cells[-1] += value
+    @property
+    def series(self) -> dict[Labels, list[float]]:
+        self._recent.settle()
+        return self._series
+
+    def observe_all(self, labels: Labels, values: list[float]) -> None:
+        cells = self._series.get(labels) or self._series.setdefault(labels, [0] * (len(self.bounds) + 2))
+        counts = np.bincount(np.searchsorted(self.bounds, values), minlength=len(cells) - 1)
+        cells[:] = map(add, cells, [*counts.tolist(), sum(values)])
 
     def lines(self, series: Mapping[Labels, list[float]]) -> Iterator[str]:
         bounds = [*(f"{bound:g}" for bound in self.bounds), "+Inf"]

@@ -39,15 +39,8 @@ class Service:
 
     def count(self, name: str, version: int | None, api: str, entrypoint: str, started: float, code: Code) -> None:
         """Record a request that began at `started`, on the clock of `time.monotonic`, and the version that it got."""
-        metrics, microseconds = self.metrics, (monotonic() - started) * 1e6
         label = name if name in self.catalog.labels else self._label_for(self.catalog.full_name(name))
-        metrics.requests.add((label, code._name_))
-        if code is Code.OK:
-            metrics.request_time.observe((label, api, entrypoint), microseconds)
-        if version is not None:
-            metrics.version_requests.add((label, str(version), code._name_))
-            if code is Code.OK:
-                metrics.version_time.observe((label, str(version)), microseconds)
+        self.metrics.answered((label, version, api, entrypoint, code._name_), monotonic() - started)
 
     def _label_for(self, name: str) -> str:
         return name if self.catalog.knows(name) else self.metrics.label_for_unknown(name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import Awaitable
 from contextlib import ExitStack
 from functools import partial
 from operator import attrgetter
@@ -44,21 +45,25 @@ class TfServingRest:
     def access_to(self, request: RestRequest) -> Access:
         return Access.CALLERS
 
-    async def answer(self, request: RestRequest) -> Reply:
+    def answer(self, request: RestRequest) -> Awaitable[Reply]:
         action, selector = route_for(request.method, request.path)
         request.model = selector.name
         if request.method != "POST":
-            return Reply(200, self._headers, orjson.dumps(await self._describe(action, selector)))
+            return self._describe(action, selector)
         request.api, deadline = action, None if self._timeout is None else monotonic() + self._timeout
-        if b"content-encoding" in request.headers and b"gzip" in request.headers[b"content-encoding"].lower():
+        small = len(request.body) <= _LARGE_BODY_BYTES and b"content-encoding" not in request.headers
+        if small and action == "predict":
+            return self._predict_small(request, selector, deadline)
+        return self._infer(request, selector, deadline)
+
+    async def _infer(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
+        if b"gzip" in request.headers.get(b"content-encoding", b"").lower():
             await inflate_body(request, self._settings, self._intake, deadline)
-        if action != "predict":
-            run = self._run_examples
-        else:
-            run = self._predict_large if len(request.body) > _LARGE_BODY_BYTES else self._predict
+        run = self._predict if request.api == "predict" else self._run_examples
         return Reply(200, self._headers, await run(request, selector, deadline))
 
-    async def _predict(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
+    async def _predict_small(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
+        """As `_predict`, with no step that could wait for a thread. Most requests are small, and those steps add up."""
         parsed = read_predict_body(request.body, self._max_filled)
         signature, in_rows = parsed.signature_name or DEFAULT_SIGNATURE, parsed.in_rows
         servable, expected = self._choose(request, selector, signature)
@@ -67,17 +72,18 @@ class TfServingRest:
             del parsed  # it holds several times the size of the body
             outputs = await servable.predict(signature, inputs, (), deadline)
         if sum(map(_size, outputs.values())) > _LARGE_REPLY_VALUES:
-            return await _large_reply(outputs, in_rows)
-        return json_replies.predict_reply(outputs, in_rows)
+            return Reply(200, self._headers, await _large_reply(outputs, in_rows))
+        return Reply(200, self._headers, json_replies.predict_reply(outputs, in_rows))
 
-    async def _predict_large(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
+    async def _predict(self, request: RestRequest, selector: Selector, deadline: float | None) -> bytes:
+        large = (size := len(request.body)) > _LARGE_BODY_BYTES
         with ExitStack() as borrowed:
-            async with self._intake.turn("predict", len(request.body), deadline) as on_thread:
-                parsed = await on_thread(read_predict_body, request.body, self._max_filled)
+            async with self._intake.turn("predict", size, deadline) if large else ON_THE_LOOP as call:
+                parsed = await call(read_predict_body, request.body, self._max_filled)
                 signature, in_rows = parsed.signature_name or DEFAULT_SIGNATURE, parsed.in_rows
                 servable, expected = self._choose(request, selector, signature)
                 borrowed.enter_context(servable)
-                inputs = await on_thread(parsed.tensors, expected)
+                inputs = await call(parsed.tensors, expected)
                 del parsed
                 request.body = b""  # a queue counts only the inputs, which may be far smaller
             outputs = await servable.predict(signature, inputs, (), deadline)
@@ -117,7 +123,10 @@ class TfServingRest:
                 write = partial(json_replies.regress_reply, scores)
         return await asyncio.to_thread(write) if scores.size > _LARGE_REPLY_VALUES else write()
 
-    async def _describe(self, action: str, selector: Selector) -> object:
+    async def _describe(self, action: str, selector: Selector) -> Reply:
+        return Reply(200, self._headers, orjson.dumps(await self._description(action, selector)))
+
+    async def _description(self, action: str, selector: Selector) -> object:
         if action == "list":
             return {"models": self._service.catalog.names()}
         if action == "status":

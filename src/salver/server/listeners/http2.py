@@ -45,7 +45,7 @@ class Http2Connection(Connection):
     def __init__(self, owner: Owner, application: Application) -> None:
         super().__init__(owner, _PREFACE_SECONDS)
         self._application, self._decoder, self._streams = application, HeaderDecoder(), Streams(self)
-        self._open = self._streams.open
+        self._open, self._changed = self._streams.open, self._streams.changed
         self._unread, self._greeted, self._winding_down = b"", False, False
         self._partial_block: tuple[int, int, bytearray] | None = None  # stream, flags, and the block so far
         self._checked_headers: Mapping[bytes, bytes] | None = None  # the decoder gives the same object again
@@ -55,7 +55,7 @@ class Http2Connection(Connection):
     def data_received(self, data: bytes) -> None:
         if self._unread:
             data = self._unread + data
-        position, size, last_before = 0 if self._greeted else self._greet(data), len(data), self._last_stream
+        position, size = 0 if self._greeted else self._greet(data), len(data)
         next_look, turn_ends = _BYTES_BETWEEN_LOOKS, 0.0
         try:
             while size - position >= h2.HEAD_BYTES and self._greeted:
@@ -76,8 +76,8 @@ class Http2Connection(Connection):
         except Violation as violation:
             return self._go_away(violation.reason, str(violation))
         self._unread = data[position:]
-        if self._open:
-            self._streams.weigh_after_read(last_before)
+        if self._changed:
+            self._streams.weigh_changed()
         if self.congested and not self.is_ending():  # a peer that does not read its answers gets no more
             self.transport.pause_reading()
         return None
@@ -139,7 +139,9 @@ class Http2Connection(Connection):
         if self.refusal is not None or streams.closing or len(self._open) >= MAX_STREAMS:
             return self._turn_away(number)
         stream = self._open[number] = Stream(number, streams.initial_window, headers)
-        stream.receiving = not flags & END_STREAM
+        self._changed.add(stream)
+        if flags & END_STREAM:
+            stream.receiving = False
         stream.receiver = self._application.open(streams, stream)
         if not stream.receiving and stream.receiver is not None:
             stream.receiver.received(b"", True)
@@ -173,11 +175,14 @@ class Http2Connection(Connection):
         elif not stream.receiving:
             self._streams.reset(stream, Reason.STREAM_CLOSED)
         else:
-            stream.receiving = not flags & END_STREAM
+            ended, receiver = flags & END_STREAM != 0, stream.receiver
+            stream.receiving = not ended
             if stream.wait is not None:
-                self._streams.changed.add(stream)
-            if stream.receiver is not None:
-                stream.receiver.received(data, not stream.receiving)
+                self._changed.add(stream)
+            elif ended and receiver is not None and not receiver.lasting:  # it came whole, in this read
+                self._changed.discard(stream)
+            if receiver is not None:
+                receiver.received(data, ended)
 
     def _require_opened(self, number: int) -> None:
         if number > self._last_stream or not number & 1:

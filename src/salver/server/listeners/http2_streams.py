@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import takewhile
 from typing import Protocol
 
 from salver.errors import SalverError
@@ -176,14 +175,9 @@ class Streams:
         if not self.open and not self.connection.is_ending():
             self.connection.transport.close()
 
-    def weigh_after_read(self, last_before: int) -> None:
-        """A request that arrives whole in one read is never weighed. `last_before` was the last stream before it."""
-        changed, self.changed = self.changed, set()
-        for stream in takewhile(lambda each: each.id > last_before, reversed(self.open.values())):
-            if stream.receiving or (stream.receiver is not None and stream.receiver.lasting):
-                changed.add(stream)
-        for stream in changed:
-            self._weigh(stream)
+    def weigh_changed(self) -> None:
+        while self.changed:
+            self._weigh(self.changed.pop())
 
     def _weigh(self, stream: Stream) -> None:
         receiver = stream.receiver
