@@ -80,10 +80,17 @@ def test_salver_serve_refuses_with_advice(word, advice, capsys):
     assert advice in capsys.readouterr().err
 
 
-def test_the_help_is_short_and_has_an_example(capsys):
-    assert salver(["serve", "--help"]) == 0
+@pytest.mark.parametrize(
+    ("main", "words", "name", "status"),
+    [(salver, ["serve"], "salver serve", 0), (model_server, ["--host=127.0.0.1"], "tensorflow_model_server", 255)],
+)
+def test_the_help_is_short_and_has_an_example_and_the_full_one_has_every_flag(main, words, name, status, capsys):
+    assert main([*words, "--help"]) == status
     text = capsys.readouterr().out
-    assert "Example:\n  salver serve" in text and len(text.splitlines()) < 25
+    assert f"Example:\n  {name}" in text and len(text.splitlines()) < 25
+    assert main([*words, "--helpfull"]) == status
+    text = capsys.readouterr().out
+    assert [flag for flag in FLAGS if f"--{flag}=" not in text] == []
 
 
 def test_the_two_commands_differ_only_in_what_they_expose():

@@ -9,7 +9,7 @@ from salver.server.arguments import Arguments, advice_for, parse_arguments
 from salver.server.flags import Program
 from salver.server.launch import launch
 from salver.server.signals import exit_now
-from salver.server.usage import full_help
+from salver.server.usage import full_help, short_help
 
 _FAILED = 255
 
@@ -19,14 +19,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse_arguments(sys.argv[1:] if argv is None else argv, Program.UPSTREAM)
     except InvalidArgument as error:
         print(error, file=sys.stderr)
-        print(full_help(Program.UPSTREAM))
+        print(short_help(Program.UPSTREAM))
         return _FAILED
-    if "--help" in arguments.others:
-        print(full_help(Program.UPSTREAM))
+    if {"--help", "--helpfull"} & set(arguments.others):
+        print((full_help if "--helpfull" in arguments.others else short_help)(Program.UPSTREAM))
         return _FAILED
     if unknown := arguments.others + arguments.after_dashes:
         lines = [f"unknown argument: {clip(word)}{advice_for(word)}" for word in unknown]
-        print(*lines, full_help(Program.UPSTREAM), sep="\n", flush=True)
+        print(*lines, short_help(Program.UPSTREAM), sep="\n", flush=True)
     exit_now(reporting_errors("serve", lambda: _launch(arguments)))
 
 

@@ -14,7 +14,7 @@ from salver.server.usage import full_help, short_help
 
 def main(argv: Sequence[str]) -> int:
     if {"-h", "--help", "--helpfull"} & set(argv):
-        print(full_help(Program.SALVER) if "--helpfull" in argv else short_help())
+        print(full_help(Program.SALVER) if "--helpfull" in argv else short_help(Program.SALVER))
         return 0
     try:
         arguments = parse_arguments(argv, Program.SALVER)

@@ -38,7 +38,7 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
     "Models": (
         Flag("model_name", "default", "Name of the single model. With a PATH, the default is the folder's name."),
         Flag("model_base_path", "", "Folder or URI that holds the model's version folders."),
-        Flag("model_config_file", "", "A ModelServerConfig that lists the models. It overrides the two flags above."),
+        Flag("model_config_file", "", "A ModelServerConfig that lists the models, in place of a single model."),
         Flag("model_config_file_poll_wait_seconds", 0, "Above 0: read and apply that file again at this interval."),
         Flag("allow_version_labels_for_unavailable_models", False, "Let a new label name a version not yet loaded."),
         Flag("file_system_poll_wait_seconds", 1, "Interval between scans for versions. 0 or less scans once."),

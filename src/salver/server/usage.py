@@ -2,8 +2,7 @@
 
 from salver.server.flags import FLAGS, GROUPS, Flag, Program, Value
 
-_COMMON = ("model_name", "host", "port", "rest_api_port", "model_config_file", "engine", "workers", "auth_token_file")
-_SHORT_HELP = """\
+_SERVE_HELP = """\
 usage: salver serve [PATH] [--flag=value ...]
 
 Serve models over TF Serving's gRPC and REST APIs. PATH is a SavedModel, a base
@@ -16,6 +15,27 @@ TF Serving's flags work too: `salver serve --helpfull` lists them all.
 Example:
   salver serve models/digits
   curl localhost:8501/v1/models/digits/metadata"""
+_UPSTREAM_HELP = """\
+usage: tensorflow_model_server [--flag=value ...]
+
+Salver's server, with TF Serving's flags and defaults.
+
+{flags}
+
+`tensorflow_model_server --helpfull` lists every flag.
+
+Example:
+  tensorflow_model_server --model_name=digits --model_base_path=/models/digits --rest_api_port=8501"""
+_SHORT_HELP = {
+    Program.SALVER: (
+        _SERVE_HELP,
+        ("model_name", "host", "port", "rest_api_port", "model_config_file", "engine", "workers", "auth_token_file"),
+    ),
+    Program.UPSTREAM: (
+        _UPSTREAM_HELP,
+        ("model_name", "model_base_path", "model_config_file", "host", "port", "rest_api_port", "enable_batching"),
+    ),
+}
 _PAGE_HEAD = """\
 # Flags
 
@@ -33,8 +53,9 @@ A flag marked † is Salver's own.
 """
 
 
-def short_help() -> str:
-    return _SHORT_HELP.format(flags="\n".join(_help_line(FLAGS[name], Program.SALVER) for name in _COMMON))
+def short_help(program: Program) -> str:
+    text, common = _SHORT_HELP[program]
+    return text.format(flags="\n".join(_help_line(FLAGS[name], program) for name in common))
 
 
 def full_help(program: Program) -> str:
