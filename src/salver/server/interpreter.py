@@ -2,9 +2,18 @@
 
 import ctypes
 import gc
+import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+from salver.engines.settings import usable_cpus
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+
+
+def limit_arenas() -> None:
+    """Before any thread starts. Each of glibc's arenas keeps some freed memory, and by default a core has eight."""
+    if (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)) and "MALLOC_ARENA_MAX" not in os.environ:
+        mallopt(_M_ARENA_MAX, max(2, usable_cpus()))
 
 
 def suit_interpreter_to_serving() -> None:

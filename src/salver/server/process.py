@@ -14,6 +14,7 @@ import uvloop
 from salver.engines.trial import require_trials
 from salver.errors import SalverError, clip
 from salver.server.flags import ALL_INTERFACES, Program
+from salver.server.interpreter import limit_arenas
 from salver.server.ports import address, reserved
 from salver.server.settings import NetworkSettings, ServerSettings
 from salver.server.signals import STOP_SIGNALS, exit_now
@@ -35,6 +36,7 @@ class Server(Protocol):
 
 def serve(settings: ServerSettings) -> None:
     """Returns after a signal, and raises if the server cannot start. Either way, follow it with `exit_now`."""
+    limit_arenas()
     uvloop.new_event_loop().run_until_complete(_serve(settings))
 
 
@@ -81,6 +83,8 @@ async def _run(server: Server, settings: ServerSettings) -> None:
     require_trials()
     names = await server.open()
     _log_addresses(settings.network)
+    if settings.api.console and settings.network.rest_port:
+        _logger.info("The console is at %s/", _rest_url(settings.network))
     if settings.program is Program.SALVER:
         with suppress(OSError, UnicodeError):  # whatever stdout is, the server goes on
             print(_announcement(names, settings.network), flush=True)
@@ -115,10 +119,17 @@ def _log_addresses(network: NetworkSettings) -> None:
         _logger.info("Exporting HTTP/REST API at:localhost:%d ...", network.rest_port)
 
 
+def _host_to_call(network: NetworkSettings) -> str:
+    return "localhost" if network.host in (ALL_INTERFACES, "0.0.0.0", "::") else network.host
+
+
+def _rest_url(network: NetworkSettings) -> str:
+    return f"{'https' if network.rest_tls else 'http'}://{address(_host_to_call(network), network.rest_port)}"
+
+
 def _announcement(names: list[str], network: NetworkSettings) -> str:
-    host = "localhost" if network.host in (ALL_INTERFACES, "0.0.0.0", "::") else network.host
-    rest = f"{'https' if network.rest_tls else 'http'}://{address(host, network.rest_port)}/v1/models"
-    grpc = address(host, network.grpc_port) if network.grpc_port else f"unix:{network.grpc_socket}"
+    rest = f"{_rest_url(network)}/v1/models"
+    grpc = address(_host_to_call(network), network.grpc_port) if network.grpc_port else f"unix:{network.grpc_socket}"
     lines = []
     for name in names[:_MAX_ANNOUNCED]:
         places = [f"{rest}/{quote(name, safe='')}"] if network.rest_port else []

@@ -12,6 +12,7 @@ from salver.engines.loaded import LoadedModel
 from salver.engines.trial import require_trials
 from salver.errors import clip, listing
 from salver.server.instance import Instance
+from salver.server.interpreter import limit_arenas
 from salver.server.logs import start_logging
 from salver.server.process import until_signalled
 from salver.server.settings import ServerSettings
@@ -97,6 +98,7 @@ def _state_writers(model: LoadedModel) -> list[str]:
 
 if __name__ == "__main__":
     slot, descriptor = map(int, sys.argv[1:])
+    limit_arenas()
     start_logging(slot)
     channel_end = socket.socket(fileno=descriptor)
     channel_end.set_inheritable(False)  # a child that held it would hide this worker's death
