@@ -1,5 +1,6 @@
 """The console's server side, with no browser."""
 
+import re
 import subprocess
 import sys
 import zipfile
@@ -11,7 +12,7 @@ from salver.api.console.assets import read_assets
 from salver.api.console.signatures import pixel_layout
 from salver.savedmodel.signatures import TensorSpec
 from tests.support.paths import DIGITS, ROOT
-from tests.support.server import Server
+from tests.support.server import Server, eventually
 
 STATIC = ROOT / "src/salver/api/console/static"
 FILES = [path for path in STATIC.rglob("*") if path.is_file()]
@@ -31,9 +32,20 @@ def test_nothing_else_is(showroom, path):
     assert reply.status_code == 404 and reply.json()["error"]
 
 
-def test_the_folder_leads_to_the_page(showroom):
-    assert showroom.http.get("/console/", follow_redirects=True).content == read_assets()[b"/"].body
+@pytest.mark.parametrize("path", ["/console", "/console/"])
+def test_the_folder_leads_to_the_page(showroom, path):
+    assert showroom.http.get(path, follow_redirects=True).content == read_assets()[b"/"].body
     assert showroom.http.post("/").status_code == 404
+
+
+def test_the_log_says_where_the_page_is(showroom):
+    url = eventually(lambda: re.search(r"The console is at (\S+)", showroom.log))[1]
+    assert showroom.http.get(url).content == read_assets()[b"/"].body
+
+
+def test_a_guess_at_the_metrics_path_is_told_the_real_one(showroom):
+    path = re.search(r"the metrics are at (\S+)\.", showroom.http.get("/metrics").json()["error"])[1]
+    assert "# TYPE salver_requests" in showroom.http.get(path).text
 
 
 @pytest.mark.parametrize(("flags", "status"), [((), 404), (("--console",), 200)])

@@ -181,6 +181,14 @@ def test_a_model_with_state_is_saved_as_it_was_and_is_not_warmed_up(tmp_path):
     assert run(folder, {"x": [4]})["output_0"] == 4
 
 
+def test_an_original_that_gives_nan_earns_a_warning(tmp_path, caplog):
+    with caplog.at_level(logging.WARNING, "salver"):
+        salver.export(doubler(), tmp_path)
+        assert "NaN" not in caplog.text
+        salver.export(function(lambda x: {"fine": x + 1, "lost": x * np.nan}, x=[None, 3]), tmp_path)
+        assert "gives NaN in lost. Check its weights" in caplog.text
+
+
 def test_a_constant_answer_earns_a_warning(tmp_path, caplog):
     with caplog.at_level(logging.WARNING, "salver"):
         salver.export(doubler(), tmp_path)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -51,6 +52,14 @@ def test_a_good_version_exits_with_0(diff):
 def test_a_broken_version_exits_with_1(diff, folder):
     status, out, _ = diff("m/1", "m", "--requests", *(folder / "logs/m").iterdir())
     assert status == 1 and "  - output y is NaN on 5 of 5 replayed requests\n" in out and "Change in" not in out
+
+
+def test_a_log_is_found_by_its_prefix_and_a_longer_name_is_another_log(diff, folder, tmp_path):
+    for name in "digits", "digits-large":
+        for file in (folder / "logs/m").iterdir():
+            shutil.copy(file, tmp_path / "-".join([name, *file.name.split("-")[-2:]]))
+    status, out, _ = diff("m/1", "m/2", "--requests", tmp_path / "digits")
+    assert (status, out.splitlines()[0]) == (0, "Passed, after 5 replayed requests.")
 
 
 def test_json_holds_the_report(diff):

@@ -33,6 +33,6 @@ class Protocols:
             self.flush_spans = tracer.close
         sections[b"/admin/"] = admin = AdminApi(Admin(service, rollouts), settings)
         if settings.console:
-            sections |= dict.fromkeys((b"/", b"/console/"), Console(service, rollouts, settings))
+            sections |= dict.fromkeys((b"/", b"/console", b"/console/"), Console(service, rollouts, settings))
         self.grpc = GrpcMethods(service, settings, methods | admin.methods)
         self.rest = RestApi(service, settings, sections)

@@ -25,7 +25,8 @@ class Monitoring:
             return Reply(200, _TEXT, exposition(self._service.metrics.families, await self._service.peers.metrics()))
         if request.path not in _HEALTH_PATHS:
             path = clip(request.path.decode(errors="replace"))
-            raise NotFound(f"Nothing is served at {path}. The API is under /v1/models.")
+            metrics = f", and the metrics are at {self.metrics_path.decode()}" if self.metrics_path else ""
+            raise NotFound(f"Nothing is served at {path}. The API is under /v1/models{metrics}.")
         if request.path == b"/readyz" and self._service.stopping.is_set():
             raise Unavailable("The server is shutting down.")
         return Reply(200, JSON, b'{"status":"ok"}')

@@ -34,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
     add("old", type=Path, metavar="OLD", help="a SavedModel, or a base path for its latest version")
     add("new", type=Path, metavar="NEW", help="likewise")
     add("--requests", type=Path, nargs="+", action="extend", metavar="LOG",
-        help="request logs, warm-up files or folders of them; default: the warm-up file of OLD")  # fmt: skip
+        help="a request log's prefix, folder or files; default: the warm-up file of OLD")  # fmt: skip
     add("--max_output_change", type=_limit, metavar="SHARE", help="fail if an output moves by more, as in 0.05")
     add("--max_slowdown", type=_limit, metavar="TIMES", help="fail if NEW takes more than so many times as long")
     add("--json", action="store_true", help="print the report as JSON")
@@ -71,12 +71,16 @@ def _diff(options: argparse.Namespace) -> int:
 
 def _log_files(paths: list[Path] | None, old: Path) -> list[Path]:
     from salver.savedmodel.warmup import WARMUP_FILE
+    from salver.serving.log_files import files_with_prefix
 
     if paths is None and not (old / WARMUP_FILE).is_file():
         raise NotFound(f"{old} has no warm-up file to replay. Name a request log with --requests.")
     files = []
     for path in paths or [old / WARMUP_FILE]:
-        found = [*sorted(path.glob("*.tfrecord")), *path.glob(WARMUP_FILE.name)] if path.is_dir() else [path]
+        if path.is_dir():
+            found = [*sorted(path.glob("*.tfrecord")), *path.glob(WARMUP_FILE.name)]
+        else:
+            found = [path] if path.exists() else files_with_prefix(path) or [path]
         if not found:
             raise NotFound(f"{path} holds no .tfrecord file. Name the request log's folder, or one of its files.")
         files += found

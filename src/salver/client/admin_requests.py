@@ -16,8 +16,11 @@ from salver.wire.messages import Message
 def admin_request(method: str, fields: Mapping[str, Any], over_rest: bool) -> Request[Any]:
     try:
         message, reply_class = admin.request_class(method)(**fields), admin.reply_class(method)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgument(f"Names and labels are text, and versions are integers: {clip(str(error))}.") from None
+    except (TypeError, ValueError):
+        given = clip(", ".join(f"{name}={value!r}" for name, value in fields.items()), 200)
+        raise InvalidArgument(
+            f"Names and labels are text, versions are integers, and a percent is a number. This call has {given}."
+        ) from None
     if any(fields.get(name, "given") in ("", None) for name in ("model_name", "label")):
         raise InvalidArgument("A model's name and a label cannot be empty.")
     if not over_rest:

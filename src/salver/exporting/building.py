@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from salver.errors import listing
 from salver.exporting import heads, samples, saving, verifying
 from salver.exporting.endpoints import Endpoint, from_live, plain_spec, renamed
 from salver.exporting.failures import blaming
@@ -20,6 +21,7 @@ from salver.exporting.sources import GraphFile, KerasFile
 from salver.exporting.tf1 import graph_endpoint
 from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
+from salver.wire.dtypes import FLOATS, Array
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +114,15 @@ def _verify(folder: Path, endpoints: Mapping[str, Endpoint], cases: list[dict[st
             difference = max(difference, verifying.largest_difference(expected, actual, options.tolerance))
             answers.append(expected)
     log.info("Verified against the original: the largest difference is %.3g.", difference)
-    if made_up and len(cases) > 1 and _all_alike(answers):
+    if broken := sorted({name for answer in answers for name, array in answer.items() if _has_nan(array)}):
+        advice = "Check its weights, or pass a real input with --sample FILE." if made_up else "Check its weights."
+        log.warning("The original itself gives NaN in %s. %s", listing(broken), advice)
+    elif made_up and len(cases) > 1 and _all_alike(answers):
         log.warning("The made-up inputs all got one constant answer, which proves little. Pass --sample FILE.")
+
+
+def _has_nan(array: Array) -> bool:
+    return array.dtype in FLOATS and bool(np.isnan(array).any())
 
 
 def _all_alike(answers: list[Arrays]) -> bool:

@@ -32,8 +32,18 @@ def read_value(path: Path, spec: TensorSpec) -> Any:
         case ".npy":
             return _array(content, path)
         case ".json":
-            return parse_json(content, str(path))
+            return _json_value(content, path, spec)
     return content if spec.dtype == "string" else _pixels(content, path, spec)
+
+
+def _json_value(content: bytes, path: Path, spec: TensorSpec) -> Any:
+    value = parse_json(content, str(path))
+    may_be_example = spec.dtype == "string"
+    if not may_be_example and isinstance(value, dict) and value.keys() & {"instances", "inputs"}:
+        raise InvalidArgument(
+            f"{path} is a whole REST request. Send it with curl, or give a file that holds only this input's numbers."
+        )
+    return value
 
 
 def parse_json(text: str | bytes, source: str) -> Any:

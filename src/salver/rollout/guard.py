@@ -133,9 +133,9 @@ class Guard:
         level = logging.WARNING if report.outcome == report.UNCHECKED else logging.INFO
         outcome = report.Outcome.Name(report.outcome).lower()
         log.log(
-            level, "Rollout of %s from version %d to %d: %s, after %d replayed requests. %s",
+            level, "Rollout of %s from version %d to %d: %s, after %d replayed request%s. %s",
             clip(report.model_name), report.old_version, report.version, outcome, report.replayed,
-            " ".join(report.notes),
+            "s" * (report.replayed != 1), " ".join(report.notes),
         )  # fmt: skip
 
     async def _share_sample(self, name: str, room: int) -> list[Recorded]:

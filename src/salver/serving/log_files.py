@@ -1,5 +1,6 @@
 """The files of a request log. Each has one writer, holds only whole records, and is short enough to warm up from."""
 
+import glob
 import secrets
 import time
 from contextlib import suppress
@@ -8,6 +9,11 @@ from pathlib import Path
 
 from salver.savedmodel.warmup import MAX_WARMUP_RECORDS
 from salver.wire.tfrecord import frame_record
+
+
+def files_with_prefix(prefix: Path) -> list[Path]:
+    """Oldest first. The time must follow the prefix, or `digits` would find the log `digits-large` too."""
+    return sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}-????????T??????Z-*.tfrecord"))
 
 
 class LogFiles:

@@ -32,6 +32,7 @@ def read_assets() -> dict[bytes, Reply]:
     """By path. A request only ever looks its path up here, so it cannot name another file."""
     assets = dict(_walk(files(__package__) / "static", "/console"))
     assets[b"/"] = assets.pop(b"/console/index.html")  # its links are relative to the root
+    assets[b"/console"] = Reply(302, ((b"location", b"./"),), b"")
     assets[b"/console/"] = Reply(302, ((b"location", b"../"),), b"")
     return assets
 
