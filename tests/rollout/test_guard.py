@@ -165,6 +165,11 @@ def test_workers_share_their_samples_and_a_hold_outlasts_a_restart(tmp_path):
         assert [operator.y() for _ in range(12)] == [[2]] * 12
     aside.rename(stored)
 
+    (base / "1").rename(tmp_path / "old")  # with nothing to serve, there is no server on which to promote it
+    with Server(base, *FLAGS, env=environment, wait=False) as server:
+        eventually(lambda: "Or start without --guard_rollouts." in server.log)
+    (tmp_path / "old").rename(base / "1")
+
     with Server(base, *FLAGS, "--workers=2", env=environment) as server:
         operator = Operator(server, base)
         assert operator.outcome(2).startswith("Held back") and operator.y() == [2]

@@ -8,6 +8,7 @@ from time import monotonic
 from salver.errors import SalverError, Unknown, clip
 from salver.serving.background import on_own_thread, wait_for_event
 from salver.serving.catalog import State
+from salver.serving.gate import HeldBack
 from salver.serving.model_config import ModelEntry
 from salver.serving.policy import to_unload
 from salver.serving.sources import LocalSource, Source, is_uri
@@ -50,7 +51,8 @@ class Keeper:
             if serving and serving + len(errors) == len(statuses):
                 return
             if statuses and all(status.state is State.END for status in statuses):
-                raise self._unavailable(str(errors[0]))
+                way_out = " Or start without --guard_rollouts." if isinstance(errors[0], HeldBack) else ""
+                raise self._unavailable(f"{errors[0]}{way_out}")
             if monotonic() >= give_up and not self._wanted():
                 raise self._unavailable(self.problem or f"{self._entry.base_path} does not answer.")
             await wait_for_event(self._changed, _SCAN_FOR_FIRST_EVERY)
