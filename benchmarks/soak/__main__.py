@@ -16,6 +16,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("flags", nargs="*", help="after --, flags for `salver serve`")
     arguments = parser.parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its spinning threads would leave the races no idle time
     from benchmarks.soak.run import soak  # imports TensorFlow, which --help can do without
 
     try:

@@ -82,6 +82,7 @@ def test_the_warm_up_file_is_the_default(diff):
     ("words", "reason"),
     [
         (["m/1", "m/2"], "has no warm-up file"),
+        (["m/1", "m/2", "--requests", "logs/m", "--max_slowdown=0.5"], "It is a factor"),
         (["m/1", "nope", "--requests", "logs/m"], "nope"),
         (["m/1", "m/2", "--requests", "nope"], "nope"),
         (["m/1", "m/2", "--requests", "m"], "holds no .tfrecord file"),

@@ -57,11 +57,12 @@ def _diff(options: argparse.Namespace) -> int:
     from salver.engines.settings import EngineSettings
     from salver.rollout.comparison import compare
 
+    limits = Limits(options.max_output_change, options.max_slowdown)
     folders = find_model(options.old), find_model(options.new)
     files = _log_files(options.requests, folders[0])
     settings = EngineSettings(tags=tuple(options.saved_model_tags), op_libraries=tuple(options.load_ops))
     old, new = (open_model(folder, settings) for folder in folders)
-    report = asyncio.run(compare(old, new, _requests(files), Limits(options.max_output_change, options.max_slowdown)))
+    report = asyncio.run(compare(old, new, _requests(files), limits))
     if report.outcome == report.UNCHECKED:
         raise FailedPrecondition(f"{options.old} answers no request in {files[0]}. Give a log of this model's traffic.")
     report.old_version, report.version = (next(iter(version_names([folder.name])), 0) for folder in folders)

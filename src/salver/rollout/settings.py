@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from salver.errors import InvalidArgument
 from salver.serving.canary import Canary
 
 
@@ -13,6 +14,13 @@ class Limits:
 
     output_change: float | None = None
     slowdown: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.slowdown is not None and self.slowdown < 1:
+            raise InvalidArgument(
+                f"A slowdown limit of {self.slowdown:g} would hold back a version that is no slower. "
+                "It is a factor: 1.5 allows half as long again."
+            )
 
 
 @dataclass(frozen=True, slots=True)
