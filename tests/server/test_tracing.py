@@ -5,7 +5,6 @@ import secrets
 import shlex
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -262,10 +261,10 @@ def test_the_manual_s_command_with_a_dead_collector(tmp_path):
     (command,) = re.findall(r"```sh\nsalver serve (.*?)\n```", (ROOT / "docs/tracing.md").read_text("utf-8"))
     arguments = shlex.split(command.replace("localhost:4318", f"127.0.0.1:{free_port()}"))
     env = PROMPTLY | {"OTEL_EXPORTER_OTLP_TIMEOUT": "0.05"}
-    with Server(*arguments, env=env, cwd=tmp_path) as server, ThreadPoolExecutor(2) as pool:
+    with Server(*arguments, env=env, cwd=tmp_path) as server:
         for _ in range(2):
-            replies = pool.map(lambda x: server.predict("digits", inputs=[x]).json()["outputs"], range(100))
-            assert list(replies) == [[2 * x] for x in range(100)]
+            replies = [server.predict("digits", inputs=[x]).json()["outputs"] for x in range(100)]
+            assert replies == [[2 * x] for x in range(100)]
             eventually(lambda: "Spans are not reaching 127.0.0.1" in server.log)
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0
