@@ -20,6 +20,7 @@ _MODEL = "transformer"
 _FACTOR = 10
 _CAPACITY_SECONDS, _CAPACITY_CLIENTS = 3, 8
 _FLOODS = ((1.0, 10), (None, 20))  # each caller's deadline, and how long the flood lasts
+_LONGEST_RECOVERY = 60  # seconds
 _BURST = 1000
 _PATIENT_CALLS = 20
 
@@ -80,7 +81,7 @@ async def memory(server: Server, seconds: float) -> list[float]:
 async def recovery(caller: Caller, usual: float) -> tuple[float, float]:
     """Seconds until a call that is sent is answered at all, and until one is answered in thrice the usual time."""
     started, accepted = time.monotonic(), math.inf
-    while time.monotonic() - started < 20:
+    while time.monotonic() - started < _LONGEST_RECOVERY:
         sent, outcome = time.monotonic() - started, await caller.predict()
         if outcome.code == "OK":
             accepted = min(accepted, sent)

@@ -25,4 +25,4 @@ def suit_interpreter_to_serving() -> None:
     # Otherwise the buffers of each large request go back to the kernel, and are faulted in again for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)

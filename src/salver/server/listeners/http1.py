@@ -23,6 +23,7 @@ _KEEP_ALIVE_SECONDS = 620
 _MAX_HEADERS = 256
 _MAX_PATH_BYTES = 8192  # paths are the keys of several caches
 _PIECE_BYTES = 8192  # the parser cannot be paused, so it is given this much at a time
+_WHOLE_READ_BYTES = 32 << 10  # a read up to this size is nearly always one request, and is not cut into pieces
 _KEEP_ALIVE, _CLOSE = b"connection: keep-alive\r\n", b"connection: close\r\n"
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {499: "Client Closed Request"}
 
@@ -43,7 +44,7 @@ class Http1Connection(Connection):
         self._answering = self._ending = self._winding_down = False
 
     def data_received(self, data: bytes) -> None:
-        if len(data) > _PIECE_BYTES or self._unread or self._line:
+        if len(data) > _WHOLE_READ_BYTES or self._unread or self._line:
             self._parse_in_pieces(self._unread + data)
         else:
             self._parse(data)
