@@ -90,7 +90,7 @@ def test_lists_that_flatten_to_the_right_count_are_still_ragged(ragged):
         read_predict_body(b'{"inputs": %b}' % ragged.encode()).tensors(expecting(a="float32"))
 
 
-@pytest.mark.skipif(not json_fast._HAS_SIMDJSON, reason="pysimdjson has no wheel for this Python")
+@pytest.mark.skipif(not json_fast.HAS_SIMDJSON, reason="pysimdjson has no wheel for this Python")
 @pytest.mark.parametrize(
     "body",
     [

@@ -18,12 +18,12 @@ from salver.wire.json_predict import Expected, PlainPredictBody
 from salver.wire.json_tensors import fits, narrowed
 from salver.wire.limits import MAX_FILLED_BYTES, MAX_RANK, OBJECT_BYTES
 
-_HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
-if _HAS_SIMDJSON:
+HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
+if HAS_SIMDJSON:
     import simdjson
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},:"'))
-_DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError)
+DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError)
 _LAYOUTS = {
     (*before, form, *after): form
     for form in ("instances", "inputs")
@@ -66,7 +66,7 @@ class FastPredictBody:
                 arrays, outline = _named(value, expected, len(body))
             members = [outline if key == self._form else b'""' for key in self._keys]
             _require(_structure(body) == _object_outline(members))
-        except _DOUBTS:
+        except DOUBTS:
             pass
         else:
             return arrays
@@ -76,9 +76,9 @@ class FastPredictBody:
 def read_predict_body(body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> FastPredictBody | PlainPredictBody:
     try:
         most_quotes = 2 * max_filled_bytes // OBJECT_BYTES  # the plain path refuses more, and does so before it reads
-        if _HAS_SIMDJSON and (len(body) <= most_quotes or body.count(b'"') <= most_quotes):
+        if HAS_SIMDJSON and (len(body) <= most_quotes or body.count(b'"') <= most_quotes):
             return FastPredictBody(body, max_filled_bytes)
-    except _DOUBTS:
+    except DOUBTS:
         pass  # out here, the error no longer keeps simdjson's memory
     return PlainPredictBody(body, max_filled_bytes)
 

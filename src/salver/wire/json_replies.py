@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 from google.protobuf import json_format
 
-from salver.errors import InvalidArgument, TooLarge, clip
+from salver.errors import InvalidArgument, TooLarge, clip, encodable
 from salver.wire.dtypes import BY_NUMPY, FLOATS, Array, describe
 from salver.wire.labels import row_templates
 from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES
@@ -56,7 +56,7 @@ def regress_reply(values: Array) -> bytes:
 
 
 def error_reply(message: str) -> bytes:
-    return orjson.dumps({"error": message.encode(errors="backslashreplace").decode()})
+    return orjson.dumps({"error": encodable(message)})
 
 
 def message_as_json(message: Message) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -10,24 +9,23 @@ import orjson
 
 from salver.errors import InvalidArgument
 from salver.wire.dtypes import FLOATS, Array
+from salver.wire.json_fast import DOUBTS, HAS_SIMDJSON
 from salver.wire.json_limits import check_json
 from salver.wire.json_tensors import fits, narrowed
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.open_inference_tensors import DTYPE_OF
 
-_HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
-if _HAS_SIMDJSON:
+if HAS_SIMDJSON:
     import simdjson
 
 _WORTH_SIMDJSON = 512  # bytes
-_DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError)
 _BINARY_ADVICE = " If tensors follow the JSON, give its length in Inference-Header-Content-Length."
 
 
 def read_document(text: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> Any:
     check_json(text, max_filled_bytes)
-    if _HAS_SIMDJSON and len(text) > _WORTH_SIMDJSON:
-        with suppress(*_DOUBTS):
+    if HAS_SIMDJSON and len(text) > _WORTH_SIMDJSON:
+        with suppress(*DOUBTS):
             return fast_document(text)
     return plain_document(text)
 
@@ -48,7 +46,7 @@ def plain_document(text: bytes) -> Any:
 
 
 def fast_document(text: bytes) -> dict[str, Any]:
-    """With no Python object for each number. It never decides that a request is wrong: it raises one of `_DOUBTS`."""
+    """With no Python object for each number. It never decides that a request is wrong: it raises one of `DOUBTS`."""
     root: Any = simdjson.Parser().parse(text)
     document = _members(root, but="inputs")
     inputs = document["inputs"] = [_tensor(entry) for entry in root["inputs"]]
