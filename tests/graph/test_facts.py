@@ -1,9 +1,10 @@
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.function import Defun
 
 from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
-from tests.support.modules import floats, save_functions
+from tests.support.modules import floats, noise, save_functions
 from tests.support.paths import LEGACY, UPSTREAM, needs_upstream
 
 
@@ -17,18 +18,73 @@ def facts(tmp_path_factory):
         "draws": lambda x: x + tf.random.normal([]),
         "loops": lambda x: tf.while_loop(lambda left: left > 0, lambda left: [left - 1], [x])[0],
         "fills": lambda x: tf.fill([tf.cast(x, tf.int32)], 1.0),
+        "fills_in_a_branch": lambda x: tf.cond(x > 0, lambda: tf.fill([tf.cast(x, tf.int32)], 1.0), lambda: x[None]),
+        "segments": lambda x: tf.math.segment_sum([x], [tf.cast(x, tf.int32)]),
+        "counted_segments": lambda x: tf.math.unsorted_segment_sum([x], [tf.cast(x, tf.int32)], 3),
+        "transforms": lambda x: tf.abs(tf.signal.rfft([x], [tf.cast(x, tf.int32)])),
+        "reshapes": lambda x: tf.reshape(x, [tf.cast(x, tf.int32)]),
+        "pools_by_chance": lambda x: tf.nn.fractional_max_pool(tf.fill([1, 9, 9, 1], x), [1, 1.4, 1.4, 1])[0],
+        "promises": lambda x: tf.guarantee_const(x),
     }
     signatures = {name: (function, floats()) for name, function in functions.items()}
     return open_model(save_functions(tmp_path_factory.mktemp("facts"), signatures, total=total), EngineSettings()).facts
 
 
 def test_state_and_chance_are_told_apart(facts):
-    assert {name for name in facts if not facts[name].pure} == {"writes", "writes_in_a_branch", "draws"}
+    impure = {name for name in facts if not facts[name].pure}
+    assert impure == {"writes", "writes_in_a_branch", "draws", "pools_by_chance"}
     assert {name for name in facts if facts[name].writes_state} == {"writes", "writes_in_a_branch"}
 
 
 def test_work_that_a_value_can_lengthen_is_not_bounded(facts):
-    assert {name for name in facts if not facts[name].bounded} == {"loops", "fills"}
+    unbounded = {name for name in facts if not facts[name].bounded}
+    assert unbounded == {"loops", "fills", "fills_in_a_branch", "segments", "transforms"}
+
+
+@pytest.fixture(scope="module")
+def tf1(tmp_path_factory):
+    v1, folder = tf.compat.v1, tmp_path_factory.mktemp("tf1") / "1"
+    with tf.Graph().as_default(), v1.Session() as session:
+        shaped, unshaped, x = v1.placeholder(tf.float32), v1.placeholder(tf.float32), v1.placeholder(tf.float32, [None])
+        shaped.set_shape([None, 4])
+        claimed = unshaped * 2
+        claimed.set_shape([None, 4])
+        total = v1.get_variable("total", initializer=0.0, use_resource=True)
+        ends = {
+            "input_shaped": (shaped, tf.nn.softmax(shaped * 2)),
+            "rank_claimed": (unshaped, tf.nn.softmax(claimed)),
+            "rank_checked": (unshaped, tf.nn.softmax(tf.raw_ops.MatMul(a=unshaped, b=noise(4, 4)))),
+            "counts": (x, Defun(tf.float32, func_name="count")(lambda x: (total.assign_add(1.0), x + 1)[1])(x)),
+            "total": (x, total + 0),
+        }
+        session.run(total.initializer)
+        signatures = {name: v1.saved_model.predict_signature_def({"x": x}, {"y": y}) for name, (x, y) in ends.items()}
+        builder = v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    return open_model(folder, EngineSettings())
+
+
+def test_a_rank_that_nothing_checks_proves_nothing(tf1):
+    """Sent as vectors and merged, several requests would share one softmax."""
+    shapes = {name: tf1.facts[name].row_shapes for name in ("input_shaped", "rank_claimed", "rank_checked")}
+    assert shapes == {"input_shaped": {"x": (-1, 4)}, "rank_claimed": None, "rank_checked": {"x": None}}
+
+
+def test_a_tf1_function_writes_state_that_no_output_needs(tf1):
+    tf1.predict("counts", {"x": noise(1)})
+    assert tf1.predict("total", {"x": noise(1)})["y"] == 1
+    assert tf1.facts["counts"].writes_state
+
+
+def test_a_malformed_function_harms_no_other_signature(tmp_path):
+    functions = {"sound": lambda x: x + 1, "malformed": lambda x: tf.cond(x[0, 0] > 0, lambda: tf.sinh(x), lambda: x)}
+    file = save_functions(tmp_path, {name: (each, floats(None, 4)) for name, each in functions.items()})
+    file /= "saved_model.pb"
+    file.write_bytes(file.read_bytes().replace(b"Sinh:y:0", b"Sinh:q:0"))
+    model = open_model(tmp_path, EngineSettings())
+    assert model.predict("sound", {"x": noise(1, 4)})["output_0"].shape == (1, 4)
+    assert (model.facts["sound"].pure, model.facts["malformed"].pure) == (True, False)
 
 
 def test_decoding_is_not_bounded_and_an_unused_input_is_not_needed():

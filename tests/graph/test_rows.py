@@ -63,6 +63,7 @@ TOGETHER = {
     "random": lambda x: x + tf.random.uniform([]),
     "seeded_by_position": lambda x: x + tf.random.stateless_uniform(tf.shape(x), [1, 2]),
     "constant": lambda x: tf.constant(W),
+    "added_without_broadcast": lambda x: tf.add_n([x, tf.constant(W[:1])]),
     "unknown_op": lambda x: tf.math.lgamma(x),
 }
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from salver.errors import InvalidArgument
+from salver.graph.bounds import is_bounded
 from salver.graph.features import FeatureSpec, parsed_features
-from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node, Tensor
-from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS, SHAPE_READERS
+from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node
+from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS
 from salver.graph.rows import keeps_rows_apart
 from salver.savedmodel.signatures import Signature
 
@@ -16,23 +17,15 @@ _HARMLESS = re.compile(
     r"VarHandleOp|ReadVariableOp|Variable(V2|Shape)?|VarIsInitializedOp|IsVariableInitialized|ResourceGather(Nd)?|"
     r"DisableCopyOnRead|(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?|LookupTable(Find|Size|Export)(V2)?|Assert|"
     r"CheckNumerics(V2)?|While|If|Case|StatefulPartitionedCall|BatchFunction|TensorArray.*|Stack(Push|Pop|Close)?V2|"
-    r"Ref(Switch|Enter|Exit|Identity|Merge|NextIteration)|Sentencepiece.*|SimpleML(ModelResource|Inference).*"
+    r"Ref(Switch|Enter|Exit|Identity|Merge|NextIteration)|Sentencepiece.*|SimpleML(ModelResource|Inference).*|"
+    r"GuaranteeConst|DeepCopy|DeviceIndex|StatelessRandomGetAlg"
 )
-_RANDOM = re.compile(r"Random.*|TruncatedNormal|ParameterizedTruncatedNormal|Multinomial|PrintV2|Print|Timestamp")
-# Loops, decoders of compressed data, and ops that wait.
-_OPEN_ENDED = re.compile(
-    r"(Stateless)?While|For|(Ref)?Enter|BatchFunction|.*Dataset.*|ReadFile|.*PyFunc.*|RegexReplace|RegexFullMatch|"
-    r"Decode(Jpeg|AndCropJpeg|Png|Gif|Bmp|WebP|Image|Compressed|Wav)|ParseTensor|Queue.*|XlaCallModule"
+# These make one run differ from the next, or may, but change nothing that a later run reads.
+_UNREPEATABLE = re.compile(
+    r"Random.*|(Parameterized)?TruncatedNormal|Multinomial|NonDeterministicInts|SampleDistortedBoundingBox(V2)?|"
+    r"(All|(Log)?Uniform|FixedUnigram)CandidateSampler|Fractional(Avg|Max)Pool|Empty|Print(V2)?|Timestamp"
 )
-# Ops that take the size of their result as a value, and which inputs hold it.
-_SIZED_BY = {
-    "Fill": (0,), "Empty": (0,), "Range": (0, 1, 2), "RaggedRange": (0, 1, 2), "LinSpace": (2,), "Tile": (1,),
-    "BroadcastTo": (1,), "Pad": (1,), "PadV2": (1,), "OneHot": (1,), "ScatterNd": (2,), "SparseToDense": (1,),
-    "UnsortedSegmentSum": (2,), "Bincount": (1,), "DenseBincount": (1,), "ResizeBilinear": (1,), "ResizeArea": (1,),
-    "ResizeBicubic": (1,), "ResizeNearestNeighbor": (1,), "CropAndResize": (3,), "RandomUniform": (0,),
-    "RandomStandardNormal": (0,), "StatelessRandomUniformV2": (0,), "StatelessRandomNormalV2": (0,),
-}  # fmt: skip
-_POSITIONS = SHAPE_READERS | {"Where"}  # what these give is no larger than their input
+_RANDOM_BUT_NOT_STATEFUL = ("FractionalAvgPool", "FractionalMaxPool")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,17 +46,22 @@ class Facts:
 
 def facts_about(index: GraphIndex, signature: Signature) -> Facts:
     try:
-        graph = FlatGraph(index, signature)
-    except InvalidArgument:
+        return _facts(FlatGraph(index, signature), signature)
+    except (InvalidArgument, LookupError, ValueError):
+        # TensorFlow checks a branch only when it first runs, so a model can load with one that is malformed.
         return Facts()
+
+
+def _facts(graph: FlatGraph, signature: Signature) -> Facts:
+    index = graph.index
     nodes = graph.with_nested()
     ops = {node.op for node in nodes}
     impure = {node.op for node in nodes if _has_effects(node, index)}
     apart = not impure and keeps_rows_apart(graph)
     return Facts(
         pure=not impure,
-        writes_state=not all(map(_RANDOM.fullmatch, impure)),
-        bounded=not any(map(_OPEN_ENDED.fullmatch, ops)) and not _sized_by_values(graph),
+        writes_state=not all(map(_UNREPEATABLE.fullmatch, impure)),
+        bounded=is_bounded(graph),
         dense=any(node.op in HEAVY for node in graph.nodes),
         decodes_images=not ops.isdisjoint(IMAGE_DECODERS),
         parses_examples=not ops.isdisjoint(EXAMPLE_PARSERS),
@@ -81,23 +79,7 @@ def _needed_inputs(index: GraphIndex, signature: Signature, fetch: str) -> froze
 def _has_effects(node: Node, index: GraphIndex) -> bool:
     if node.op in (FEED, "NoOp") or node.op in index.functions or _HARMLESS.fullmatch(node.op):
         return False
+    if node.op in _RANDOM_BUT_NOT_STATEFUL:
+        return not node.attr("deterministic").b
     # TF1's assignments are not marked stateful. They take their variable by reference.
     return node.op_def is None or node.op_def.is_stateful or any(arg.is_ref for arg in node.op_def.input_arg)
-
-
-def _sized_by_values(graph: FlatGraph) -> bool:
-    """Whether a number in a request can set the size of a tensor."""
-    carrying: set[Node] = set()
-
-    def carries(tensor: Tensor) -> bool:
-        node = tensor.node
-        # A parser gives the indices, then the values, then the shapes of its sparse features.
-        sparse = len(node.attr("sparse_types").list.type) if node.op.startswith("ParseExample") else 0
-        return node in carrying and not (tensor.port < sparse or 2 * sparse <= tensor.port < 3 * sparse)
-
-    for node in graph.nodes:
-        if any(carries(node.inputs[position]) for position in _SIZED_BY.get(node.op, ())):
-            return True
-        if node.op == FEED or (node.op not in _POSITIONS and any(map(carries, node.inputs))):
-            carrying.add(node)
-    return False

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from salver.graph.flat import FlatGraph, Node
+from salver.graph.op_kinds import EXAMPLE_PARSERS
 from salver.savedmodel.signatures import shape_of
 from salver.wire.dtypes import BY_NUMBER
 from salver.wire.tensors import from_proto
@@ -20,7 +21,7 @@ def parsed_features(graph: FlatGraph) -> dict[str, FeatureSpec]:
     """By name. A feature whose name the graph computes at run time is left out."""
     features: dict[str, FeatureSpec] = {}
     for node in graph.with_nested():
-        if node.op in ("ParseExample", "ParseExampleV2", "ParseSingleExample"):
+        if node.op in EXAMPLE_PARSERS:
             features.update(_features(node))
     return dict(sorted(features.items()))
 

@@ -35,6 +35,12 @@ class Node:
         declared = self.op_def.attr if self.op_def else ()
         return next((attr.default_value for attr in declared if attr.name == name), _NO_ATTR)
 
+    def named_inputs(self) -> Iterator[tuple[str, "Tensor"]]:
+        """Each input, with the name of the op's argument that it is given for."""
+        arguments = self.op_def.input_arg if self.op_def else ()
+        names = (argument.name for argument in arguments for _ in _dtypes(self, argument))
+        return zip(names, self.inputs, strict=False)
+
     @property
     def sources(self) -> list["Node"]:
         return [tensor.node for tensor in self.inputs] + self.after
@@ -46,12 +52,17 @@ class Tensor(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """As the exporter inferred it, with -1 for an unknown size; None where it did not say."""
+        """As the exporter inferred it, with -1 for an unknown size; None where it did not say.
+
+        Nothing checks it when the graph runs, and `set_shape` can have claimed more than was inferred.
+        """
         node = self.node
         if node.op == "Const":
             return shape_of(node.attr("value").tensor.tensor_shape)
         if node.proto.op in ("Placeholder", "PlaceholderWithDefault", "VariableV2") and "shape" in node.proto.attr:
-            return shape_of(node.attr("shape").shape)
+            declared = shape_of(node.attr("shape").shape)
+            if declared is not None:
+                return declared
         shapes = node.attr("_output_shapes").list.shape
         return shape_of(shapes[self.port]) if self.port < len(shapes) else None
 
@@ -65,12 +76,12 @@ class Tensor(NamedTuple):
         return dtypes[self.port] if self.port < len(dtypes) else 0
 
 
-def _dtypes(node: Node, output: Message) -> list[int]:
-    """One named output of an op can be a list of tensors."""
-    if output.type_list_attr:
-        return list(node.attr(output.type_list_attr).list.type)
-    count: int = node.attr(output.number_attr).i if output.number_attr else 1
-    return [node.attr(output.type_attr).type if output.type_attr else output.type] * count
+def _dtypes(node: Node, argument: Message) -> list[int]:
+    """One named input or output of an op can be a list of tensors."""
+    if argument.type_list_attr:
+        return list(node.attr(argument.type_list_attr).list.type)
+    count: int = node.attr(argument.number_attr).i if argument.number_attr else 1
+    return [node.attr(argument.type_attr).type if argument.type_attr else argument.type] * count
 
 
 class GraphIndex:
@@ -81,6 +92,10 @@ class GraphIndex:
         self.nodes = {node.name: node for node in self.graph_def.node}
         self.functions = {function.signature.name: function for function in self.graph_def.library.function}
         self.ops = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op} | dict(known_ops or {})
+
+    def op_def(self, op: str) -> Message | None:
+        """A function's name can stand as an op too."""
+        return self.functions[op].signature if op in self.functions else self.ops.get(op)
 
     def needed_feeds(self, fetch: str, feeds: Iterable[str]) -> set[str]:
         """Which of `feeds` the tensor `fetch` depends on. TensorFlow prunes the top-level graph only, and so do we."""
@@ -161,12 +176,16 @@ class FlatGraph:
         return (name for name in names if name in self.index.functions)
 
     def _unconnected_body(self, function: Message) -> list[Node]:
-        """A function's nodes, each wired to the nodes that it reads, but not to their ports or to the caller."""
-        ops = self.index.ops
-        body = {proto.name: Node(proto.name, proto.op, proto, ops.get(proto.op)) for proto in function.node_def}
+        """A function's nodes, wired to each other but not to the caller: its arguments are feeds."""
+        ops, scope = self.index.ops, _Scope("", {proto.name: proto for proto in function.node_def})
+        body = {name: Node(name, proto.op, proto, ops.get(proto.op)) for name, proto in scope.protos.items()}
         for node in body.values():
-            names = (reference.partition(":")[0] for reference in node.proto.input if reference[0] != "^")
-            node.inputs = [Tensor(body.get(name) or Node(name, FEED, node.proto, None), 0) for name in names]
+            for reference in node.proto.input:
+                if ":" in reference:
+                    name, port = self._place_in_function(reference, scope)
+                    node.inputs.append(Tensor(body[name], port))
+                elif reference[0] != "^":
+                    node.inputs.append(Tensor(Node(reference, FEED, node.proto, None), 0))
         return list(body.values())
 
     def _feed(self, tensor_name: str) -> Tensor:
@@ -181,7 +200,7 @@ class FlatGraph:
             if callee := self._callee(node.proto.name, scope):  # its outputs are inlined; this stands for its effects
                 assert callee.function is not None
                 node.op = "NoOp"
-                node.after = [self._node(name, callee) for name in callee.function.control_ret.values()]
+                node.after = [self._node(name, callee) for name in self._always_run(callee.function)]
                 references = [reference for reference in node.proto.input if reference[0] == "^"]
             else:
                 references = node.proto.input
@@ -190,6 +209,13 @@ class FlatGraph:
                     node.inputs.append(self._tensor(reference, scope))
                 elif not self._is_given(reference[1:], scope):
                     node.after.append(self._node(reference[1:], scope))
+
+    def _always_run(self, function: Message) -> list[str]:
+        """The nodes that run though no output needs them. TF1's functions list none, and run every stateful one."""
+        if function.control_ret:
+            return list(function.control_ret.values())
+        op_defs = {proto.name: self.index.op_def(proto.op) for proto in function.node_def}
+        return [name for name, op_def in op_defs.items() if op_def is not None and op_def.is_stateful]
 
     def _is_given(self, name: str, scope: _Scope) -> bool:
         return (name, 0) in self._fed if scope is self._top else name in scope.arguments
@@ -234,10 +260,8 @@ class FlatGraph:
         """Inside a function, a reference is `node:output_name:index`, and one named output can be a list."""
         name, output_name, index = [*reference.split(":"), "0"][:3]
         proto = scope.protos[name]
-        function = self.index.functions.get(proto.op)
-        op_def = function.signature if function else self.index.ops[proto.op]
-        port = int(index)
-        for output in op_def.output_arg:
+        op_def, port = self.index.op_def(proto.op), int(index)
+        for output in op_def.output_arg if op_def else ():
             if output.name == output_name:
                 return name, port
             port += len(_dtypes(Node(name, proto.op, proto, op_def), output))

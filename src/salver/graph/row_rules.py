@@ -12,6 +12,7 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 from salver.graph import op_kinds
 from salver.graph.flat import Node, Tensor
 from salver.savedmodel.signatures import shape_of
+from salver.wire.dtypes import BY_NAME
 from salver.wire.tensors import from_proto
 
 
@@ -38,6 +39,7 @@ Value: TypeAlias = Kind | Sparse
 Finding: TypeAlias = Value | list[Value] | Literal[False]  # a list has one for each port; any further ports are MIXED
 Rule: TypeAlias = Callable[[Node, list[Value]], Finding]
 RULES: dict[str, Rule] = {}
+_SIZE_TYPES = (BY_NAME["int32"].number, BY_NAME["int64"].number)
 _PARSED_PARTS: Final = ("indices", "values", "shape")
 _DENSIFIED_PARTS: Final = ("indices", "shape", "values")
 
@@ -92,11 +94,13 @@ def _broadcast(node: Node, inputs: list[Value]) -> Finding:
     if inputs == [ROWS] or (len(inputs) == 1 and _is_sparse_values(inputs[0])):
         return inputs[0]
     if node.op == "Cast":
-        return inputs[0] in (COUNT, SHAPE) and node.attr("DstT").type in (3, 9) and inputs[0]  # int32, int64
+        return inputs[0] in (COUNT, SHAPE) and node.attr("DstT").type in _SIZE_TYPES and inputs[0]
     ranks = [_rank(tensor) for tensor, value in zip(node.inputs, inputs, strict=True) if value is ROWS]
     if len(set(ranks)) != 1 or (ranks[0] < 0 and len(ranks) > 1):
         return False
     others = [(tensor.shape, value) for tensor, value in zip(node.inputs, inputs, strict=True) if value is not ROWS]
+    if node.op in ("AddN", "ClipByValue") and any(shape for shape, _ in others):  # these do not broadcast a row
+        return False
     return all(value is FIXED and _stops_short(shape, ranks[0]) for shape, value in others) and ROWS
 
 

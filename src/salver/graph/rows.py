@@ -7,7 +7,10 @@ It holds for requests that fit the shapes stated in the graph, have one dim 0 in
 """
 
 from salver.graph.flat import FEED, FlatGraph, Node, Tensor
+from salver.graph.op_kinds import EXAMPLE_PARSERS, PER_IMAGE
 from salver.graph.row_rules import RULES, Kind, Value
+
+_REFUSE_OTHER_RANKS = PER_IMAGE | EXAMPLE_PARSERS | {"MatMul"}
 
 
 def keeps_rows_apart(graph: FlatGraph) -> bool:
@@ -15,18 +18,30 @@ def keeps_rows_apart(graph: FlatGraph) -> bool:
     if not shapes or any(shape is not None and shape[:1] != (-1,) for shape in shapes):
         return False
     values: dict[Node, Value | list[Value]] = {}
+    of_any_rank = _ranked_by_the_request(graph)
 
     def value_of(tensor: Tensor) -> Value:
         value = values.get(tensor.node, Kind.MIXED)  # absent on the back edge of a loop
         if isinstance(value, list):
-            return value[tensor.port] if tensor.port < len(value) else Kind.MIXED
-        return value
+            value = value[tensor.port] if tensor.port < len(value) else Kind.MIXED
+        # A rank that only `set_shape` vouches for. Given a lower one, the "last axis" can be the batch.
+        claimed = value is Kind.ROWS and tensor.node in of_any_rank and tensor.shape is not None
+        return Kind.MIXED if claimed else value
 
     for node in graph.nodes:
         values[node] = _value(node, [value_of(tensor) for tensor in node.inputs])
         if values[node] is Kind.MIXED:
             return False
     return all(value_of(fetch) is Kind.ROWS for fetch in graph.fetches.values())
+
+
+def _ranked_by_the_request(graph: FlatGraph) -> set[Node]:
+    """The inputs of no stated rank, and what follows from them before an op insists on one."""
+    nodes = {feed.node for feed in graph.feeds.values() if feed.shape is None}
+    for node in graph.nodes:
+        if node.op not in _REFUSE_OTHER_RANKS and any(tensor.node in nodes for tensor in node.inputs):
+            nodes.add(node)
+    return nodes
 
 
 def _value(node: Node, inputs: list[Value]) -> Value | list[Value]:

@@ -65,9 +65,8 @@ def core_graph_def(core: DenseCore, constants: Sequence[Array], samples: Sequenc
     for node, number in numbers.items():
         _add_copy(graph_def, f"n{number}", node, map(name_of, node.inputs))
     for number, tensor in enumerate(core.outputs):
-        graph_def.node.add(name=f"output_{number}", op="Identity", input=[name_of(tensor)]).attr[
-            "T"
-        ].type = tensor.dtype
+        output = graph_def.node.add(name=f"output_{number}", op="Identity", input=[name_of(tensor)])
+        output.attr["T"].type = tensor.dtype
     return graph_def
 
 
