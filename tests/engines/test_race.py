@@ -12,7 +12,9 @@ from salver.engines.backend import Threads
 from salver.engines.children import free_memory
 from salver.engines.loaded import open_model
 from salver.engines.race import start_race
+from salver.engines.race.agreement import vary
 from salver.engines.race.child import run_race
+from salver.engines.race.store import Entry, claimed
 from salver.engines.race.verdict import Timing, Verdict
 from salver.engines.settings import EngineSettings
 from salver.errors import InvalidArgument
@@ -62,6 +64,11 @@ def mixed(tmp_path_factory):
         "jpeg": (from_jpeg, tf.TensorSpec([None], tf.string, "files")),
         "embedded": (lambda ids: tf.gather(table, ids) @ weights, tf.TensorSpec([None], tf.int32, "ids")),
         "checked": (checked, floats(None, 8)),
+        # Row 0 of one or two rows, and a row that is not there of three.
+        "picks_a_row": (
+            lambda x: tf.gather(x @ weights, tf.maximum(tf.shape(x)[:1] - 2, 0) * 9) @ weights,
+            floats(None, 8),
+        ),
         "chaotic": (lambda x: tf.sin(1e7 * (tf.tanh(x @ noise(8, 300)) @ noise(300, 8))), floats(None, 8)),
         "constant": (lambda x: tf.nn.softmax(1e-9 * (x @ weights)), floats(None, 8)),
         "random": (lambda x: x @ weights + tf.random.normal([]), floats(None, 8)),
@@ -101,6 +108,7 @@ def test_a_split_graph_gives_tensorflows_answers(mixed):
         ("jpeg", {"files": string_array([b"not a picture"])}, "Unknown image file format"),
         ("embedded", {"ids": np.int32([5])}, r"is not in \[0, 5\)"),
         ("embedded", {"ids": np.int32([-1])}, r"is not in \[0, 5\)"),
+        ("picks_a_row", {"x": noise(3, 8)}, r"is not in \[0, 3\)"),
         ("checked", {"x": 1e6 * noise(1, 8)}, "too large"),
         ("checked", {"x": noise(1, 7)}, r"Input 'x' is float32\[1,7\], but the signature has float32\[-1,8\]"),
         ("checked", {"x": np.zeros((1, 8))}, "to be float but double is provided"),
@@ -154,6 +162,26 @@ def test_a_damaged_or_unusable_cache_costs_only_time(tmp_path, monkeypatch):
     for cache in "damaged", "a file":
         monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / cache))
         assert raced(MNIST).routes["serving_default"].engine == "openvino"
+
+
+def test_a_demotion_whose_reason_was_lost_still_counts(tmp_path):
+    Entry(tmp_path).file("serving_default", ".demoted").touch()
+    assert Entry(tmp_path).demotion("serving_default")
+
+
+def test_a_stray_file_does_not_stop_eviction(tmp_path, monkeypatch):
+    monkeypatch.setattr("salver.engines.race.store._MAX_ENTRIES", 1)
+    (tmp_path / "old").mkdir()
+    os.utime(tmp_path / "old", (0, 0))
+    (tmp_path / ".DS_Store").touch()
+    with claimed(Entry(tmp_path / "new")):
+        pass
+    assert {path.name for path in tmp_path.iterdir()} == {".DS_Store", "new"}
+
+
+def test_a_warm_up_record_of_its_own_shape_does_not_hide_that_answers_vary():
+    assert vary([noise(5, 8), noise(1, 8), noise(1, 8, seed=1)])
+    assert not vary([noise(5, 8), noise(1, 8), noise(1, 8)])
 
 
 def test_files_that_change_during_a_race_leave_no_verdict(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Whether two engines gave the same answer, to within float rounding."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -33,6 +34,5 @@ def agree(actual: Array, expected: Array, usual_magnitude: float = 0.0, ranked: 
 
 def vary(answers: Sequence[Array]) -> bool:
     """Whether a comparison on these can fail. An untrained classifier gives one answer to everything."""
-    first = answers[0]
     widest = 20 * max(map(magnitude, answers))
-    return any(other.shape == first.shape and not agree(other, first, widest) for other in answers[1:])
+    return any(one.shape == other.shape and not agree(one, other, widest) for one, other in combinations(answers, 2))

@@ -68,7 +68,8 @@ class OpenVinoShortcut:
         try:
             split = self._splits.get(plan) or self._new_split(plan)
             known, core_inputs = split.before(inputs, around, timeout)
-            key = (split, shape_key(core_inputs))
+            # Unless rows are independent, their number can matter: OpenVINO reads a row that is not there as zeros.
+            key = (split, shape_key(core_inputs, plan.row_shapes is not None))
             if trusted:
                 self._sound_shapes.add(key)
             elif key not in self._sound_shapes:

@@ -59,9 +59,9 @@ def are_ordinary(arrays: Sequence[Array]) -> bool:
     return all(array.size and (array.dtype.kind != "f" or abs(array).max() < _LARGEST_SAFE_VALUE) for array in arrays)
 
 
-def shape_key(arrays: Sequence[Array]) -> tuple[object, ...]:
-    """Equal for requests that differ only in their number of rows."""
-    rows = arrays[0].shape[:1]
+def shape_key(arrays: Sequence[Array], any_rows: bool) -> tuple[object, ...]:
+    """With `any_rows`, it is equal for requests that differ only in their number of rows."""
+    rows = arrays[0].shape[:1] if any_rows else None
     return tuple(
         [(array.dtype, array.shape[1:] if array.shape[:1] == rows else array.shape, array.ndim) for array in arrays]
     )

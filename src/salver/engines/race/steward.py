@@ -39,6 +39,12 @@ def _settle(model: LoadedModel, background: bool) -> None:
     def abandoned() -> bool:
         return model.closed or not threading.main_thread().is_alive()
 
+    def give_up(names: list[str], subject: str, error: Exception) -> None:
+        for name in names:
+            model.routes[name].note = f"it could not be raced: {error}"
+        if not abandoned():
+            _logger.warning("%s stays on TensorFlow: %s", subject, error)
+
     onednn = decide_onednn()
     try:
         wanted = entry_for(model.folder, model.settings, onednn)
@@ -50,14 +56,14 @@ def _settle(model: LoadedModel, background: bool) -> None:
                 if entry_for(model.folder, model.settings, onednn).folder != wanted.folder:
                     entry.clear()  # or these verdicts would stand for the earlier files
                     raise Aborted("its files changed during the race")
-            for name, verdict in verdicts.items():
-                if not abandoned():
-                    _apply(model, name, verdict, entry)
+            for name in entrants(model):  # a cached verdict can be of a signature that may no longer race
+                if name in verdicts and not abandoned():
+                    try:
+                        _apply(model, name, verdicts[name], entry)
+                    except (SalverError, OSError) as error:
+                        give_up([name], _where(model, name), error)
     except (SalverError, OSError) as error:
-        for name in entrants(model):
-            model.routes[name].note = f"it could not be raced: {error}"
-        if not abandoned():
-            _logger.warning("%s stays on TensorFlow: %s", clip(str(model.folder), 300), error)
+        give_up(entrants(model), clip(str(model.folder), 300), error)
 
 
 @contextmanager
@@ -73,8 +79,8 @@ def _turn_to_race(abandoned: Callable[[], bool]) -> Iterator[None]:
 
 
 def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry) -> None:
-    route, where = model.routes[name], f"Signature {clip(name)} of {clip(str(model.folder), 300)}"
-    if (alone := verdict.best(TENSORFLOW, crowded=False)) is not None:
+    route, where = model.routes[name], _where(model, name)
+    if model.facts[name].bounded and (alone := verdict.best(TENSORFLOW, crowded=False)) is not None:
         route.alone = alone.threads
     route.speedup, route.note = max(verdict.speedup(False), verdict.speedup(True)), verdict.note
     insisted = model.settings.engine == OPENVINO
@@ -102,6 +108,10 @@ def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry) -> Non
         if model.closed:  # meanwhile
             route.shortcut = None
         _logger.info("%s now runs on OpenVINO, at %.1f times TensorFlow's speed.", where, route.speedup)
+
+
+def _where(model: LoadedModel, name: str) -> str:
+    return f"Signature {clip(name)} of {clip(str(model.folder), 300)}"
 
 
 def _session(model: LoadedModel) -> Session:

@@ -21,6 +21,7 @@ from salver.errors import Cancelled
 
 _FORMAT = 1  # raise it when a verdict, or the way that a graph is split, changes
 _MAX_CACHE_BYTES, _MAX_ENTRIES = 4 << 30, 1000
+_REASON_LOST = "it once differed from TensorFlow"  # a full disk leaves the file empty
 
 
 class Entry:
@@ -57,7 +58,7 @@ class Entry:
 
     def demotion(self, signature: str) -> str | None:
         with suppress(OSError):
-            return self.file(signature, ".demoted").read_text("utf-8", "replace")
+            return self.file(signature, ".demoted").read_text("utf-8", "replace") or _REASON_LOST
         return None
 
     def _digest(self) -> str:
@@ -116,8 +117,8 @@ def _locked(descriptor: int) -> bool:
 
 def _evict(races: Path) -> None:
     """The entries that were used longest ago go first. The newest always stays."""
-    total = 0
-    for age, folder in enumerate(sorted(races.iterdir(), key=lambda folder: -folder.stat().st_mtime)):
+    total, folders = 0, filter(Path.is_dir, races.iterdir())
+    for age, folder in enumerate(sorted(folders, key=lambda folder: -folder.stat().st_mtime)):
         total += sum(path.stat().st_size for path in folder.iterdir())
         if age >= _MAX_ENTRIES or (age and total > _MAX_CACHE_BYTES):
             shutil.rmtree(folder)
