@@ -69,6 +69,7 @@ def mixed(tmp_path_factory):
             lambda x: tf.gather(x @ weights, tf.maximum(tf.shape(x)[:1] - 2, 0) * 9) @ weights,
             floats(None, 8),
         ),
+        "logarithm": (lambda x: tf.nn.relu(tf.math.log(x + 2) @ weights), floats(None, 8)),
         "chaotic": (lambda x: tf.sin(1e7 * (tf.tanh(x @ noise(8, 300)) @ noise(300, 8))), floats(None, 8)),
         "constant": (lambda x: tf.nn.softmax(1e-9 * (x @ weights)), floats(None, 8)),
         "random": (lambda x: x @ weights + tf.random.normal([]), floats(None, 8)),
@@ -127,6 +128,11 @@ def test_values_that_engines_treat_differently_go_to_tensorflow(odd):
     image[0, 3] = odd
     assert not engine_runs(model, "serving_default", {"image": image})
     assert model.predict("serving_default", {"image": image[:0]})["logits"].shape == (0, 10)
+
+
+def test_a_value_that_becomes_nan_ahead_of_the_network_goes_to_tensorflow(mixed):
+    assert engine_runs(mixed, "logarithm", {"x": np.ones((1, 8), np.float32)})
+    assert np.isnan(mixed.predict("logarithm", {"x": np.full((1, 8), -3, np.float32)})["output_0"]).all()
 
 
 def test_a_live_mismatch_demotes_the_engine_for_good(mixed):

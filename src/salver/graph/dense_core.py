@@ -22,6 +22,7 @@ _CORE_OPS = (
         Transpose Unpack
     """)
 )  # fmt: skip
+_PARTIAL = op_kinds.ops("Log Pow Reciprocal Sqrt")  # not Rsqrt: a normalization adds an epsilon first
 _FRAME_STEP = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
 
 
@@ -46,7 +47,7 @@ def dense_core(graph: FlatGraph) -> DenseCore | None:
     fetched = {tensor.node for tensor in graph.fetches.values()}
     for node in reversed(graph.nodes):
         inside = [reader in core for reader in readers[node]]
-        if node in eligible and inside and all(inside) and node not in fetched:
+        if node in eligible and inside and all(inside) and node not in fetched and not _can_give_nan(node, varying):
             core.add(node)  # such as the scaling of an image
         elif node in core and node.op != "Shape" and Tensor(node, 0).dtype != _FLOAT and not any(inside):
             core.remove(node)  # arithmetic on shapes that only later ops need
@@ -59,6 +60,11 @@ def dense_core(graph: FlatGraph) -> DenseCore | None:
         [tensor for tensor in taken if tensor.node not in varying],
         [tensor for tensor in dict.fromkeys(given) if tensor.node in core],
     )
+
+
+def _can_give_nan(node: Node, varying: set[Node]) -> bool:
+    """Ahead of the core, its NaN is seen and sent to TensorFlow. Inside, another engine's Relu may turn it to 0."""
+    return node.op in _PARTIAL or (node.op == "RealDiv" and node.inputs[1].node in varying)
 
 
 def _classify(graph: FlatGraph) -> tuple[set[Node], set[Node]]:
