@@ -19,7 +19,7 @@ from salver.engines.race.verdict import TENSORFLOW, Verdict, from_json, to_json
 from salver.engines.settings import EngineSettings
 from salver.errors import Cancelled
 
-_FORMAT = 1  # raise it when a verdict, or the way that a graph is split, changes
+_FORMAT = 2  # raise it when a verdict, or the way that a graph is split, changes
 _MAX_CACHE_BYTES, _MAX_ENTRIES = 4 << 30, 1000
 _REASON_LOST = "it once differed from TensorFlow"  # a full disk leaves the file empty
 
