@@ -9,12 +9,15 @@ from salver.rollout import comparison
 from salver.rollout.comparison import compare
 from salver.rollout.settings import Limits
 from salver.rollout.traffic import Recorded, Usage
+from salver.wire.dtypes import string_array
 from tests.rollout.models import reshaped, tensor, with_tensors, write_version
+from tests.support.paths import CONFORMANCE
 from tests.support.tiny_models import FLOAT, constant, endless_loop, op, placeholder, signature, write_accumulator
 
 USAGE = Usage("Predict", "serving_default", frozenset("x"))
 REQUESTS = [Recorded(USAGE, {"x": np.float32(values)}) for values in ([1], [2, 3], [0], [-4])]
 AS_DOUBLE = op("z", "Cast", "y", SrcT=FLOAT, DstT={"type": 2})
+TEXT = op("text", "Placeholder", dtype={"type": 7})
 DOUBLE_INPUT = op("d", "Placeholder", dtype={"type": 2}), op("z", "Cast", "d", SrcT={"type": 2}, DstT=FLOAT)
 
 
@@ -69,6 +72,39 @@ def test_a_broken_version_is_held(report, new, options, problems):
 def test_a_failure_is_quoted(report):
     (problem,) = report(2, *reshaped(1), output="z").problems
     assert problem.startswith("signature serving_default fails 1 of 4 replayed requests: ") and "reshape" in problem
+
+
+def test_a_failure_has_none_of_the_advice_that_a_caller_would_get(report):
+    (problem,) = report(2, *reshaped(1), signatures={"serving_default": signature("z", [1])}).problems
+    assert "is float32[2], but the signature has float32[1]. The graph failed with: " in problem
+
+
+@pytest.mark.parametrize(
+    ("outputs", "ending"),
+    [
+        ({"outputs": tensor("wide")}, "but the model's 'outputs' is float32[1,2]"),
+        ({"outputs": tensor("value"), "more": tensor("wide")}, "takes (inputs) and gives (more, outputs)"),
+    ],
+)
+def test_nor_has_the_failure_of_a_regression(report, tmp_path, outputs, ending):
+    nodes = TEXT, constant("value", np.float32([1])), constant("wide", np.float32([[1, 2]]))
+    inputs = {"inputs": tensor("text", 7)}
+    old = write_version(tmp_path / "1", 2, *nodes, signatures=with_tensors(inputs, {"outputs": tensor("value")}))
+    requests = [Recorded(Usage("Regress", "serving_default", frozenset(inputs)), {"inputs": string_array([b""])})]
+    (problem,) = report(2, *nodes, signatures=with_tensors(inputs, outputs), old=old, requests=requests).problems
+    assert problem.endswith(ending)
+
+
+def test_text_that_would_crash_the_new_versions_parser_of_examples_never_reaches_it(tmp_path):
+    heads = opened(CONFORMANCE / "models/example_heads/1")
+    outputs = {"outputs": tensor("factor")}
+    signatures = {"value": with_tensors({"inputs": tensor("text", 7)}, outputs)["serving_default"]}
+    takes_any_text = opened(write_version(tmp_path / "1", [2], TEXT, signatures=signatures))
+    # The feature `tag`, whose one value claims to be 2 GiB long.
+    text = b"\x0a\x15\x0a\x13\x0a\x03tag\x12\x0c\x0a\x0a\x0a\x80\x80\x80\x80\x08abcd"
+    requests = [Recorded(Usage("Predict", "value", frozenset(["inputs"])), {"inputs": string_array([text])})]
+    (problem,) = asyncio.run(compare(takes_any_text, heads, requests, Limits())).problems
+    assert problem.endswith("runs past the example's end")
 
 
 def test_other_values_pass_unless_they_are_limited(report):

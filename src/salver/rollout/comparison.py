@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,12 +21,18 @@ from salver.rollout.tally import Tally
 from salver.rollout.traffic import Recorded, Usage
 from salver.serving.background import on_own_thread
 from salver.wire.admin import RolloutReport
+from salver.wire.example_lengths import check_example_lengths
 from salver.wire.messages import Message
 from salver.wire.tensors import from_proto
 
 _RUN_SECONDS = 30.0  # for a graph with loops
 _STUCK_SECONDS = 300.0  # for all the runs of one request, since not every run can be stopped
 _NOISE_SECONDS = 0.001  # a smaller difference is never a slowdown
+# An error tells its caller what to do. An operator, who reads it here, has sent nothing.
+_CALLERS_ADVICE = re.compile(
+    r" (Send it in that shape|Ask for less at once|Call it through predict)\."
+    r"|: name another, or call it through predict"
+)
 
 
 async def compare(old: LoadedModel, new: LoadedModel, requests: Iterable[Recorded], limits: Limits) -> Message:
@@ -112,6 +119,10 @@ class _Comparison:
         name = usage.signature
         plan = model.plan(name, inputs, outputs_of(usage, model))
         feeds = {a: inputs[a] if a in inputs else from_proto(plan.signature.defaults[a]) for a in plan.inputs}
+        if plan.facts.parses_examples:  # as `Plan.run` does: a request that one version took may crash the other
+            for array in feeds.values():
+                if array.dtype.hasobject:
+                    check_example_lengths(array)
         one_core = all(each.facts[name].bounded and not each.on_gpu for each in (self._old, self._new))
         best = math.inf
         for _ in range(3 if self._limits.slowdown else 1 if usage in self._warm else 2):
@@ -142,7 +153,7 @@ class _Comparison:
     def _problems(self, name: str, record: _Record) -> Iterator[str]:
         limits, of_all = self._limits, f"of {record.replayed} replayed request{'s' * (record.replayed != 1)}"
         if record.failures:
-            reason = clip(" ".join(record.first_failure.split()), 300).rstrip(".")
+            reason = clip(" ".join(_CALLERS_ADVICE.sub("", record.first_failure).split()), 300).rstrip(".")
             yield f"signature {clip(name)} fails {record.failures} {of_all}: {reason}"
         for alias, tally in sorted(record.tallies.items()):
             title = tensor_title("output", alias, name)
