@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import math
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +10,9 @@ import pytest
 import salver
 from salver import errors
 from tests.rollout.models import ADMIN, TOKEN, write_version
+from tests.rollout.support import operating
 from tests.support.server import Server, eventually
-from tests.support.service import config_text, entry
+from tests.support.service import asynchronous, config, config_text, entry, soon
 
 AS_ADMIN = {"authorization": f"Bearer {TOKEN}"}
 LABELS = "".join(f'version_labels {{ key: "{key}" value: {value} }}' for key, value in (("stable", 1), ("canary", 2)))
@@ -103,11 +106,40 @@ def test_a_refused_change_says_why_and_changes_nothing(client, method, arguments
     assert client.config() == before
 
 
-def test_a_model_that_cannot_load_is_not_added(server, tmp_path):
-    with salver.Client(server.grpc_address, token=TOKEN) as client:
+@asynchronous
+async def test_a_model_that_cannot_load_is_not_added(base, tmp_path):
+    async with operating(tmp_path / "missing", reload_patience_seconds=0.5) as operator:
+        await operator.service.apply(config(entry("kept", base)).SerializeToString(), from_file=True)
         with pytest.raises(errors.FailedPrecondition, match=r"Could not find base path .* It has not been added"):
-            client.add_model("m", tmp_path / "missing")
-        assert list(client.config()["models"]) == ["kept"]
+            await operator.add()
+        assert list(operator.service.catalog.labels) == ["kept"]
+
+
+@asynchronous
+async def test_a_change_whose_caller_gives_up_is_finished_and_logs_no_traceback(tmp_path, caplog):
+    async with operating(tmp_path / "missing", reload_patience_seconds=0.1) as operator:
+        caller = asyncio.create_task(operator.add())
+        while "m" not in operator.service.catalog.labels:
+            await asyncio.sleep(0)
+        caller.cancel()
+        del caller
+        await soon(lambda: "m" not in operator.service.catalog.labels)
+    gc.collect()  # asyncio reports a failure that no one has read when its task is freed
+    assert "Traceback" not in caplog.text
+
+
+def test_the_guard_is_off_by_default(server, tmp_path):
+    write_version(tmp_path / "1")
+    with salver.Client(server.grpc_address, token=TOKEN) as client:
+        client.add_model("unguarded", tmp_path)
+        assert answers(client, "unguarded") == {2: 1}
+        write_version(tmp_path / "2", math.inf)
+        client.add_model("unguarded")  # which looks at its folder at once
+        eventually(lambda: answers(client, "unguarded") == {math.inf: 1})
+        assert client.rollouts() == []
+        with pytest.raises(errors.FailedPrecondition, match="without --guard_rollouts"):
+            client.promote("unguarded", 2)
+        client.remove_model("unguarded")
 
 
 def test_edits_at_once_on_several_workers_all_hold(server):

@@ -26,7 +26,8 @@ def folder(tmp_path_factory):
         return entry(name, base, f"logging_config {{ {logging} }}")
 
     (folder / "config").write_text(config_text(logged("m", folder / "m"), logged("heads", HEADS)))
-    with Server(f"--model_config_file={folder / 'config'}") as server, salver.Client(server.grpc_address) as client:
+    flags = f"--model_config_file={folder / 'config'}", "--engine=tensorflow"
+    with Server(*flags) as server, salver.Client(server.grpc_address) as client:
         for x in range(5):
             client.model("m").predict({"x": [x]})
         heads = client.model("heads")

@@ -2,187 +2,207 @@ import os
 import re
 import shutil
 import signal
+from contextlib import asynccontextmanager
 
 import httpx
 import numpy as np
 import pytest
 
 import salver
-from salver.errors import FailedPrecondition
+from salver.errors import FailedPrecondition, NotFound
+from salver.rollout.settings import Limits
+from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD
 from salver.savedmodel.warmup import WARMUP_FILE
-from salver.wire.messages import PredictionLog
+from salver.serving import tenure
+from salver.serving.catalog import State
+from salver.serving.servable import Task
+from salver.wire.dtypes import string_array
+from salver.wire.messages import Example, PredictionLog
 from salver.wire.tensors import to_proto
 from salver.wire.tfrecord import frame_record
 from tests.rollout.models import ADMIN, TOKEN, reshaped, write_version
+from tests.rollout.support import operating
 from tests.support.paths import CONFORMANCE
-from tests.support.server import Server, eventually
+from tests.support.server import PATIENCE, Server, eventually
+from tests.support.service import asynchronous
 from tests.support.tiny_models import copy_at_once, remove_at_once, signature, write_model
 
-FLAGS = ("--guard_rollouts", "--engine=tensorflow")
 
-
-class Operator:
-    def __init__(self, server, base):
-        self.server, self.base, self.name = server, base, base.name
-        self.client = salver.Client(server.grpc_address, token=TOKEN)
-
-    def y(self, *x, **body):
-        """On a new connection, which any worker may get."""
-        url = f"{self.server.url}/v1/models/{self.name}:predict"
-        return httpx.post(url, json={"inputs": list(x or [1]), **body}, trust_env=False, timeout=60).json()["outputs"]
-
-    def state(self, version):
-        return next((each for each in self.client.model(self.name).status() if each.version == version), None)
-
-    def outcome(self, version):
-        """None once it serves, or why it does not."""
-        status = eventually(lambda: (s := self.state(version)) and s.state in ("AVAILABLE", "END") and s)
-        return status.error
-
-    def export(self, version, *args, **kwargs):
-        write_version(self.base / str(version), *args, **kwargs)
-        return self.outcome(version)
-
-    def report(self):
-        return next(each for each in self.client.rollouts() if each["model_name"] == self.name)
-
-
-@pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    with Server(write_version(tmp_path_factory.mktemp("idle") / "1").parent, *FLAGS, env=ADMIN) as server:
-        yield server
+@pytest.fixture(autouse=True)
+def holds(tmp_path, monkeypatch):
+    """The folder that keeps this test's holds."""
+    monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(tenure, "_WATCH_EVERY", 0.02)  # each hold waits so long for its files to settle
+    return tmp_path / "cache/holds"
 
 
 @pytest.fixture
-def operator(guarded, tmp_path):
-    operator = Operator(guarded, tmp_path)
-    with operator.client:
+def base(tmp_path):
+    return tmp_path / "m"
+
+
+@asynccontextmanager
+async def serving_version_1(base, latest=1, limits=Limits(), **options):  # noqa: B008
+    write_version(base / "1", **options)
+    async with operating(base, limits) as operator:
+        await operator.add(model_version_policy={"latest": {"num_versions": latest}})
         yield operator
-        operator.client.remove_model(operator.name)
 
 
-def start(operator, latest=None, **options):
-    folder = write_version(operator.base / "1", **options)
-    operator.client.add_model(operator.name, operator.base, latest=latest)
-    return folder
+@asynchronous
+async def test_a_broken_version_is_held_and_a_later_good_one_goes_live(base):
+    async with serving_version_1(base) as operator:
+        for x in range(60):
+            await operator.y(x)
+        held = await operator.export(2, np.nan)
+        assert held.startswith("Held back: output y is NaN on 50 of 50 replayed requests.")
+        assert await operator.y() == [2]
+        with pytest.raises(NotFound, match="Held back"):
+            operator.borrow(2)
+        assert (await operator.export(3, np.inf)).startswith("Held back") and await operator.y() == [2]
+        assert await operator.export(4, 4) is None and await operator.y() == [4]
+        await operator.reaches(1, State.END)
+        report = await operator.report()
+        assert (report.version, report.old_version, report.outcome, report.replayed) == (4, 1, report.PASSED, 50)
+        with pytest.raises(FailedPrecondition, match="Version 2 of m is not being held back"):
+            await operator.call("Promote", model_name="m", version=2)
 
 
-def test_a_broken_version_is_held_and_a_later_good_one_goes_live(operator):
-    start(operator)
-    for x in range(60):
-        operator.server.predict(operator.name, inputs=[x])
-    assert operator.export(2, np.nan).startswith("Held back: output y is NaN on 50 of 50 replayed requests.")
-    assert (
-        operator.y() == [2] and "Held back" in operator.server.predict(f"{operator.name}/versions/2", inputs=[1]).text
-    )
-    assert operator.export(3, np.inf).startswith("Held back") and operator.y() == [2]
-    assert operator.export(4, 4) is None and operator.y() == [4]
-    eventually(lambda: operator.state(1).state == "END")
-    assert operator.report().items() >= {"version": 4, "old_version": 1, "outcome": "PASSED", "replayed": 50}.items()
-    with pytest.raises(FailedPrecondition, match=r"Version 2 of .* is not being held back"):
-        operator.client.promote(operator.name, 2)
+@asynchronous
+async def test_an_operator_promotes_a_held_version_and_then_rolls_back(base):
+    async with serving_version_1(base) as operator:
+        await operator.y(1, 2)
+        assert "fails 1 of 1 replayed request: " in await operator.export(2, 3, *reshaped(1), output="z")
+        await operator.call("Promote", model_name="m", version=2)
+        report = await operator.report()
+        assert (await operator.y(), report.outcome) == ([3], report.PROMOTED)
+        remove_at_once(base / "2")
+        await operator.reaches(2, State.END)
+        assert await operator.y() == [2]
 
 
-def test_an_operator_promotes_a_held_version_and_then_rolls_back(operator):
-    start(operator)
-    operator.y(1, 2)
-    assert "fails 1 of 1 replayed request: " in operator.export(2, 3, *reshaped(1), output="z")
-    operator.client.promote(operator.name, 2)
-    assert (operator.y(), operator.report()["outcome"]) == ([3], "PROMOTED")
-    remove_at_once(operator.base / "2")
-    eventually(lambda: operator.y() == [2])
+@asynchronous
+async def test_a_held_version_is_tried_again_when_its_files_change(base, tmp_path):
+    async with serving_version_1(base) as operator:
+        await operator.y()
+        assert await operator.export(2, np.nan)
+        shutil.copytree(write_version(tmp_path / "mended", 5), base / "2", dirs_exist_ok=True)
+        await operator.reaches(2, State.AVAILABLE)
+        assert await operator.y() == [5]
 
 
-def test_a_held_version_is_tried_again_when_its_files_change(operator, tmp_path_factory):
-    start(operator)
-    operator.y()
-    assert operator.export(2, np.nan)
-    mended = write_version(tmp_path_factory.mktemp("mended") / "2", 5)
-    shutil.copytree(mended, operator.base / "2", dirs_exist_ok=True)
-    eventually(lambda: operator.y() == [5])
+@asynchronous
+async def test_the_old_versions_stay_while_one_is_held_even_if_their_folders_go(base):
+    async with serving_version_1(base, latest=2) as operator:
+        await operator.y()
+        first = operator.borrow(1)
+        assert await operator.export(2, 3) is None
+        assert await operator.export(3, np.nan)
+        assert operator.borrow(1) is first  # it was not unloaded and loaded again
+        shutil.rmtree(base / "1")
+        shutil.rmtree(base / "2")
+        await operator.reaches(1, State.END)
+        assert await operator.y() == [3]
 
 
-def test_the_old_versions_stay_while_one_is_held_even_if_their_folders_go(operator):
-    start(operator, latest=2)
-    operator.y()
-    assert operator.export(2, 3) is None
-    assert operator.export(3, np.nan)
-    assert f"Quiescing servable version {{name: {operator.name} " not in operator.server.log
-    shutil.rmtree(operator.base / "1")
-    shutil.rmtree(operator.base / "2")
-    eventually(lambda: operator.state(1).state == "END")
-    assert operator.y() == [3]
+@asynchronous
+async def test_only_a_signature_that_clients_use_must_stay(base):
+    signatures = dict.fromkeys(["serving_default", "used", "unused"], signature())
+    async with serving_version_1(base, signatures=signatures) as operator:
+        await operator.y(signature="used")
+        assert (await operator.export(2)).startswith("Held back: signature used is gone.")
+        assert await operator.export(3, signatures={"used": signature()}) is None
 
 
-def test_only_a_signature_that_clients_use_must_stay(operator):
-    start(operator, signatures=dict.fromkeys(["serving_default", "used", "unused"], signature()))
-    operator.y(signature_name="used")
-    assert operator.export(2).startswith("Held back: signature used is gone.")
-    assert operator.export(3, signatures={"used": signature()}) is None
+@asynchronous
+async def test_with_no_sample_a_version_goes_live_and_the_report_says_so(base):
+    async with serving_version_1(base) as operator:
+        assert await operator.export(2, np.nan) is None
+        report = await operator.report()
+        assert (report.outcome, report.replayed) == (report.UNCHECKED, 0)
 
 
-def test_with_no_sample_a_version_goes_live_and_the_report_says_so(operator):
-    start(operator)
-    assert operator.export(2, np.nan) is None
-    assert (operator.report()["outcome"], operator.report()["replayed"]) == ("UNCHECKED", 0)
-
-
-def test_with_no_sample_the_warm_up_file_stands_in(operator):
+@asynchronous
+async def test_with_no_sample_the_warm_up_file_stands_in(base):
     log = PredictionLog(predict_log={"request": {"inputs": {"x": to_proto(np.float32([1]))}}})
-    warm_up = start(operator) / WARMUP_FILE
-    warm_up.parent.mkdir()
-    warm_up.write_bytes(frame_record(log.SerializeToString()) * 3)
-    assert "NaN on 3 of 3" in operator.export(2, np.nan)
-    assert "the warm-up file of version 1 stood in" in operator.report()["notes"][0]
+    async with serving_version_1(base) as operator:
+        warm_up = base / "1" / WARMUP_FILE
+        warm_up.parent.mkdir()
+        warm_up.write_bytes(frame_record(log.SerializeToString()) * 3)
+        assert "NaN on 3 of 3" in await operator.export(2, np.nan)
+        assert "the warm-up file of version 1 stood in" in (await operator.report()).notes[0]
 
 
-def test_classify_regress_and_multi_inference_are_replayed(operator):
+@asynchronous
+async def test_classify_regress_and_multi_inference_are_replayed(base):
     heads = CONFORMANCE / "models/example_heads/1"
-    copy_at_once(heads, operator.base / "1")
-    operator.client.add_model(operator.name, operator.base)
-    model = operator.client.model(operator.name)
-    names = ["serving_default", "value"]
-    model.classify([{"x": 1.0}], signature=names[0])
-    model.multi_inference([{"x": 2.0}], signatures=names)
-    copy_at_once(heads, operator.base / "2")
-    assert operator.outcome(2) is None and operator.report()["replayed"] == 3
-    write_model(operator.base / "3", [], {"other": {}})
-    assert all(f"signature {name} is gone" in operator.outcome(3) for name in names)
+    example = Example(features={"feature": {"x": {"float_list": {"value": [1]}}}})
+    examples = string_array([example.SerializeToString()])
+    tasks = [Task("serving_default", CLASSIFY_METHOD), Task("value", REGRESS_METHOD)]
+    copy_at_once(heads, base / "1")
+    async with operating(base) as operator:
+        await operator.add()
+        with operator.borrow() as servable:
+            await servable.classify("serving_default", examples)
+            await servable.multi_inference(tasks, examples)
+        copy_at_once(heads, base / "2")
+        assert await operator.outcome(2) is None and (await operator.report()).replayed == 3
+        write_model(base / "3", [], {"other": {}})
+        held = await operator.outcome(3)
+        assert all(f"signature {task.signature} is gone" in held for task in tasks)
 
 
-def test_workers_share_their_samples_and_a_hold_outlasts_a_restart(tmp_path):
-    base, environment = tmp_path / "m", ADMIN | {"SALVER_CACHE_DIR": str(tmp_path / "cache")}
-    write_version(base / "1")
-    with Server(base, *FLAGS, "--workers=2", env=environment) as server:
-        operator = Operator(server, base)
-        operator.y(1, 2, 3)  # only one worker sees this
-        assert "tensor with 3 values" in operator.export(2, 3, *reshaped(1), output="z")
-        (stored,) = (tmp_path / "cache/holds").iterdir()
-        assert b"fails 1 of 1" in stored.read_bytes() and b"3 values" not in stored.read_bytes()
-        aside = stored.rename(tmp_path / "aside")  # a new worker must learn of the hold without it
+@asynchronous
+async def test_a_stored_hold_quotes_no_request_and_says_how_to_start_past_it(base, holds):
+    async with serving_version_1(base) as operator:
+        await operator.y(1, 2, 3)
+        assert "tensor with 3 values" in await operator.export(2, 3, *reshaped(1), output="z")
+    (stored,) = holds.iterdir()
+    assert b"fails 1 of 1" in stored.read_bytes() and b"3 values" not in stored.read_bytes()
+
+    remove_at_once(base / "1")  # with nothing to serve, there is no server on which to promote it
+    async with operating(base) as operator:
+        with pytest.raises(FailedPrecondition, match=r"Held back: .* Or start without --guard_rollouts\."):
+            await operator.add()
+
+
+@asynchronous
+async def hold_version_2(base):
+    """It is sound, and answers 3 where version 1 answers 2."""
+    async with serving_version_1(base, limits=Limits(output_change=0.1)) as operator:
+        await operator.y()
+        assert await operator.export(2, 3)
+
+
+def test_a_hold_outlasts_a_restart_and_workers_share_their_samples_and_verdicts(base, holds):
+    hold_version_2(base)
+    (stored,) = holds.iterdir()
+    with (
+        Server(base, "--guard_rollouts", "--engine=tensorflow", "--workers=2", env=ADMIN) as server,
+        salver.Client(server.grpc_address, token=TOKEN) as client,
+    ):
+
+        def y():
+            """On a new connection, which any worker may get."""
+            reply = httpx.post(f"{server.url}/v1/models/m:predict", json=body, trust_env=False, timeout=PATIENCE)
+            return reply.json()["outputs"]
+
+        def errors():
+            return {each.version: each.error for each in client.model("m").status() if each.state == "END"}
+
+        body = {"inputs": [1]}
+        assert "Held back: output y changed by 50%" in server.predict("m/versions/2", **body).text
+        assert y() == [2]  # only one worker sees this
+        write_version(base / "3", np.nan)
+        assert eventually(lambda: errors().get(3)).startswith("Held back: output y is NaN on 1 of 1 ")
+
+        (latest,) = eventually(lambda: {path for path in holds.iterdir() if not path.suffix} - {stored})
+        latest.unlink()  # a new worker must learn of the hold without it
         os.kill(int(re.search(r"Started worker 1, process (\d+)", server.log)[1]), signal.SIGKILL)
         eventually(lambda: "Worker 1 is serving again" in server.log)
-        assert [operator.y() for _ in range(12)] == [[2]] * 12
-    aside.rename(stored)
+        assert [y() for _ in range(12)] == [[2]] * 12
 
-    (base / "1").rename(tmp_path / "old")  # with nothing to serve, there is no server on which to promote it
-    with Server(base, *FLAGS, env=environment, wait=False) as server:
-        eventually(lambda: "Or start without --guard_rollouts." in server.log)
-    (tmp_path / "old").rename(base / "1")
-
-    with Server(base, *FLAGS, "--workers=2", env=environment) as server:
-        operator = Operator(server, base)
-        assert operator.outcome(2).startswith("Held back") and operator.y() == [2]
-        operator.client.promote("m", 2)
-        assert [operator.y() for _ in range(12)] == [[3]] * 12
+        client.promote("m", 2)
+        assert [y() for _ in range(12)] == [[3]] * 12
+        assert [(each["version"], each["outcome"]) for each in client.rollouts()] == [(2, "PROMOTED"), (3, "HELD")]
     assert not stored.exists()
-
-
-def test_the_guard_is_off_by_default(tmp_path):
-    write_version(tmp_path / "1")
-    with Server(tmp_path, "--engine=tensorflow", env=ADMIN) as server:
-        operator = Operator(server, tmp_path)
-        operator.y()
-        assert operator.export(2, np.nan) is None and operator.client.rollouts() == []
-        with pytest.raises(FailedPrecondition, match="without --guard_rollouts"):
-            operator.client.promote(operator.name, 2)

@@ -27,7 +27,9 @@ def test_the_examples(tmp_path):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     assert run("sh", "-c", diff, cwd=tmp_path, env=os.environ | path).stdout.startswith("Passed")
     assert checked_canary(text_format.Parse(canaries, CanaryConfig()).canary[0], {"digits": {"canary": 2, "stable": 1}})
-    with Server(command=("sh", "-c", f'exec env {start} "$@"', "sh"), env=path, cwd=tmp_path) as server:
+    with Server(
+        "--engine=tensorflow", command=("sh", "-c", f'exec env {start} "$@"', "sh"), env=path, cwd=tmp_path
+    ) as server:
         exec(program.replace("localhost:8500", server.grpc_address), {})
         assert run("sh", "-c", f"{curl.replace('localhost:8501', server.url)} --noproxy '*'").returncode == 0
         with salver.Client(server.url, token="change-me") as client:

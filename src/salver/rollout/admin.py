@@ -31,7 +31,9 @@ class Admin:
 
     async def call(self, method: str, request: Message) -> Message:
         """A caller that gives up does not leave a change half made."""
-        reply = await asyncio.shield(self._methods[method](request))
+        work = asyncio.ensure_future(self._methods[method](request))
+        work.add_done_callback(_read_error)
+        reply = await asyncio.shield(work)
         return admin.Nothing() if reply is None else reply
 
     async def _config(self, _: Message) -> Message:
@@ -96,6 +98,12 @@ class Admin:
             name = clip(request.model_name)
             raise NotFound(f"Model {name} has no canary. Those that have one: {listing(canaries) or 'none'}.")
         await self._rollouts.remove_canary(request.model_name)
+
+
+def _read_error(work: asyncio.Future[Message | None]) -> None:
+    """If its caller has gone no one else does, and asyncio logs an unread error with a traceback."""
+    if not work.cancelled():
+        work.exception()
 
 
 def _named(models: Message, name: str) -> Message:
