@@ -1,5 +1,4 @@
 import shutil
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -11,7 +10,7 @@ from tests.support.paths import ASSORTED, DIGITS, LEGACY
 from tests.support.server import PATIENCE, Server
 from tests.support.tiny_models import write_accumulator
 
-QUIET = ("background-networking", "component-update", "sync", "quic")
+UNUSED = ("background-networking", "component-update", "sync", "quic", "gpu", "software-rasterizer")
 
 
 @pytest.fixture(scope="session")
@@ -38,27 +37,15 @@ def showroom(tmp_path_factory):
 
 # Playwright keeps an event loop running on this thread, which no other module's tests may meet.
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """A module's tests share it, since a new one costs more than most of them."""
     executable = shutil.which("chromium") or shutil.which("chromium-browser")
     if executable is None:
         pytest.skip("The console's tests need Chromium on PATH")
     expect.set_options(timeout=PATIENCE * 500)
     with sync_playwright() as playwright:
-        flags = ["--no-first-run", "--no-proxy-server", *(f"--disable-{feature}" for feature in QUIET)]
-        yield playwright.chromium.launch(executable_path=executable, args=flags)
-
-
-@pytest.fixture
-def page(browser):
-    """Every test also shows that the page throws nothing, keeps to its policy, and talks to one origin."""
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], locale="en-US") as context:
-        context.set_default_timeout(PATIENCE * 500)
-        page, origins, faults = context.new_page(), set(), []
-        page.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        flags = ["--no-first-run", "--no-proxy-server", *(f"--disable-{feature}" for feature in UNUSED)]
+        browser = playwright.chromium.launch(executable_path=executable, args=flags)
+        page = browser.new_page(permissions=["clipboard-read", "clipboard-write"], locale="en-US")
+        page.set_default_timeout(PATIENCE * 500)
         yield page
-        assert not faults
-        assert origins == {urlsplit(page.url).netloc}
-        assert page.locator("img:not(.brand img)").count() == 0

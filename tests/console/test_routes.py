@@ -4,13 +4,13 @@ import re
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from salver.api.console.assets import read_assets
 from salver.api.console.signatures import pixel_layout
 from salver.savedmodel.signatures import TensorSpec
+from tests.console.support import TENSORFLOW_MODEL_SERVER
 from tests.support.paths import DIGITS, ROOT
 from tests.support.server import Server, eventually
 
@@ -48,12 +48,10 @@ def test_a_guess_at_the_metrics_path_is_told_the_real_one(showroom):
     assert "# TYPE salver_requests" in showroom.http.get(path).text
 
 
-@pytest.mark.parametrize(("flags", "status"), [((), 404), (("--console",), 200)])
-def test_tensorflow_model_server_has_it_only_on_request(flags, status):
-    command = [Path(sys.executable).with_name("tensorflow_model_server")]
-    common = ("--host=127.0.0.1", "--engine=tensorflow", f"--model_base_path={DIGITS}")
-    with Server(*common, *flags, command=command) as server:
-        assert [server.http.get(path).status_code for path in ("/", "/console/state.json")] == [status] * 2
+def test_tensorflow_model_server_has_it_only_on_request():
+    """The test of load errors, in test_status.py, asks for it."""
+    with Server(f"--model_base_path={DIGITS}", command=TENSORFLOW_MODEL_SERVER) as server:
+        assert [server.http.get(path).status_code for path in ("/", "/console/state.json")] == [404] * 2
 
 
 @pytest.mark.parametrize(

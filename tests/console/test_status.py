@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.models import HOSTILE, write_not_a_number
-from tests.console.support import model_config, press, run_copied, send, visit
+from tests.console.support import TENSORFLOW_MODEL_SERVER, model_config, press, run_copied, send, visit, watched
 from tests.support.paths import ROOT
 from tests.support.server import Server, eventually
 from tests.support.tiny_models import write_scaler
@@ -30,7 +31,7 @@ def fleet(tmp_path_factory):
     flags = (
         model_config(folder / "config", paths, labels, model_version_policy={"all": {}}),
         f"--canary_config_file={folder / 'canaries'}",
-        *("--workers=2", "--guard_rollouts", "--allow_version_labels_for_unavailable_models"),
+        *("--workers=2", "--engine=tensorflow", "--guard_rollouts", "--allow_version_labels_for_unavailable_models"),
     )
     with Server(*flags, env=TOKENS) as server:
         # Each request has a connection of its own, so that both workers get some.
@@ -40,11 +41,25 @@ def fleet(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def page(page):
+@pytest.fixture(scope="module")
+def tab(tab):
     """It polls sooner, since these tests wait for that."""
-    page.add_init_script("{ const later = setTimeout; setTimeout = (run, ms) => later(run, Math.min(ms, 400)); }")
-    return page
+    tab.add_init_script("{ const later = setTimeout; setTimeout = (run, ms) => later(run, Math.min(ms, 200)); }")
+    return tab
+
+
+@pytest.fixture
+def page(tab):
+    """Each test loads the console afresh, signed out."""
+    size = tab.viewport_size
+    try:
+        with watched(tab):
+            yield tab
+    finally:
+        tab.evaluate("location.protocol === 'http:' && sessionStorage.clear()")
+        tab.goto("about:blank")
+        tab.unroute_all()
+        tab.set_viewport_size(size)
 
 
 def sign_in(page, token="caller-secret"):
@@ -138,11 +153,11 @@ def test_a_held_version_says_why_and_can_be_promoted(page, fleet):
 
 def test_load_errors_missing_models_and_a_server_that_stops(page, tmp_path):
     base = write_scaler(tmp_path / "<img src=x>/1", 2).parent
-    flag = model_config(tmp_path / "config", {"damaged": base})
-    with Server(flag, "--model_config_file_poll_wait_seconds=1", "--max_num_load_retries=0") as server:
-        model_config(tmp_path / "config", {"damaged": base, "absent": tmp_path / "absent"})
-        (write_scaler(tmp_path / "new", 2) / "variables/variables.index").write_text("damaged")
-        (tmp_path / "new").rename(base / "2")
+    (write_scaler(base / "2", 2) / "variables/variables.index").write_text("damaged")
+    configure = partial(model_config, tmp_path / "config", model_version_policy={"all": {}})
+    flags = ("--console", "--model_config_file_poll_wait_seconds=1", "--max_num_load_retries=0")
+    with Server(configure({"damaged": base}), *flags, command=TENSORFLOW_MODEL_SERVER) as server:
+        configure({"damaged": base, "absent": tmp_path / "absent"})
         page.goto(server.url)
         expect(page.locator("tbody .badge")).to_have_text(["No versions", "Serving, v2 failed"])
         expect(page.locator(".reason")).to_contain_text([str(tmp_path / "absent"), "<img src=x>/2"])
@@ -188,6 +203,15 @@ def test_it_works_under_a_prefix_and_recovers_from_an_outage(page, proxy, tmp_pa
     proxy.down = False
     expect(page.locator("#connection")).to_have_text("Live")
     assert send(page).json() == json.loads(run_copied(page, "curl", tmp_path)[1]) == {"outputs": [7]}
+
+
+def test_a_model_whose_store_has_not_answered_yet_is_listed(page, showroom):
+    state = showroom.http.get("/console/state.json").json()
+    state["models"] = [state["models"][0] | {"name": "slow", "problem": "", "labels": [], "versions": []}]
+    page.route("**/state.json", lambda route: route.fulfill(json=state))
+    page.goto(showroom.url)
+    expect(page.locator("#connection")).to_have_text("Live")
+    assert page.locator("tbody .badge").all_inner_texts() == ["No versions"]
 
 
 def test_nothing_overflows_a_phone(page, showroom):

@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.console.models import HOSTILE
-from tests.console.support import press, run_copied, send, visit
+from tests.console.support import press, run_copied, send, visit, watched
 from tests.support.paths import DIGITS
 
 DROP = """async (zone, bytes) => {
@@ -20,6 +20,15 @@ DROP = """async (zone, bytes) => {
   dataTransfer.items.add(new File([Uint8Array.from(bytes)], "dropped.png"));
   zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
+
+
+@pytest.fixture
+def page(tab, showroom):
+    """The console is loaded once. Leaving a model's page discards its form."""
+    with watched(tab):
+        tab.goto(f"{showroom.url}/#/")
+        expect(tab.locator("h1")).to_have_text("Overview")
+        yield tab
 
 
 def encoded(image, kind="PNG", **options):
@@ -120,11 +129,10 @@ def test_an_image_can_be_pasted_and_code_copied_on_plain_http(page, showroom):
     expect(page.locator(".preview canvas")).to_have_attribute("width", "33")
 
     # Only localhost and HTTPS have navigator.clipboard.
-    page.evaluate(
-        "window.kept = navigator.clipboard; Object.defineProperty(navigator, 'clipboard', { value: null }); 0"
-    )
+    page.evaluate("void Object.defineProperty(navigator, 'clipboard', { value: null, configurable: true })")
     press(page, "Copy the code")
-    assert page.evaluate("kept.readText()").startswith(f"curl '{showroom.url}/v1/models/automl_like:predict'")
+    copied = page.evaluate("delete navigator.clipboard; navigator.clipboard.readText()")
+    assert copied.startswith(f"curl '{showroom.url}/v1/models/automl_like:predict'")
 
 
 def test_features_mean_the_same_to_classify_and_inside_a_serialized_example(page, showroom, tmp_path):
@@ -141,17 +149,17 @@ def test_features_mean_the_same_to_classify_and_inside_a_serialized_example(page
     scores = [[score for _, score in pairs] for pairs in replies["classification"]["results"]]
     assert replies["predict"]["outputs"]["probabilities"] == scores
 
-    page.get_by_label("feature_name3").fill("1.5")
-    press(page, "Send")
-    expect(page.locator(".reply .notice")).to_contain_text("feature_name3 takes whole numbers")
+    for unfit in (2**63, 1.5):
+        page.get_by_label("feature_name3").fill(str(unfit))
+        press(page, "Send")
+        assert "feature_name3 takes whole numbers" in page.locator(".reply").inner_text()
 
     visit(page, showroom.url, "estimator_regressor", "/try")
     [value] = send(page).json()["results"]
     assert float(page.locator(".reply .figure").inner_text()) == pytest.approx(value, rel=1e-4)
 
 
-def test_hostile_names_stay_text_on_the_page_and_in_copied_code(page, showroom, tmp_path):
-    page.goto(showroom.url)
+def test_hostile_names_stay_text_on_the_page_and_in_copied_code(page, tmp_path):
     page.locator("a.name", has_text="onerror").click()
     expect(page.locator("h1")).to_have_text(HOSTILE)
     expect(page.locator("td .chip")).to_have_text(HOSTILE)
@@ -188,7 +196,18 @@ def test_numbers_that_plain_json_would_lose(page, showroom, tmp_path, model, val
     assert in_python in run_copied(page, "Python", tmp_path)[1]
 
 
-def test_any_json_survives_the_pages_reader_and_writers(page, showroom):
+@pytest.mark.parametrize(
+    ("model", "outputs"), [("floats", {"y": [1], "z": [2]}), (HOSTILE, [1])], ids=["more", "fewer"]
+)
+def test_a_canarys_reply_with_other_outputs_than_the_forms_is_shown_whole(page, showroom, model, outputs):
+    visit(page, showroom.url, model, "/try")
+    page.route("**/*:predict", lambda route: route.fulfill(json={"outputs": outputs}), times=1)
+    send(page)
+    page.locator(".reply .actions").wait_for()
+    assert json.loads(page.locator(".reply .body").inner_text()) == {"outputs": outputs}
+
+
+def test_any_json_survives_the_pages_reader_and_writers(page):
     draw = random.Random(0)
     texts = ["NaN", '"Infinity', "\\", '\\"', "12345678901234567890", "__proto__", "\u2028\U000e0001", ""]
 
@@ -200,7 +219,6 @@ def test_any_json_survives_the_pages_reader_and_writers(page, showroom):
         return draw.choice([members, dict(zip(draw.sample(texts, 3), members, strict=False))])
 
     values = [value(4) for _ in range(300)]
-    page.goto(showroom.url)
     script = """async (texts) => {
       const { parse, pretty, stringify } = await import("./console/trying/json.js");
       return [stringify, pretty].map((write) => texts.map((text) => write(parse(text))));

@@ -1,4 +1,4 @@
-// Numbers as people read them.
+// Numbers and text as people read them.
 
 const SHORT = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, notation: "compact" });
@@ -12,4 +12,10 @@ export const typeOf = ({ dtype, shape }) => `${dtype}[${shape ? shape.join(",") 
 
 export function precise(value) {
   return typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(5))) : String(value);
+}
+
+/** The middle goes, since a command's last arguments matter as much as its first. */
+export function clipped(text, most) {
+  if (text.length <= most) return text;
+  return `${text.slice(0, most / 2)} … ${plural(text.length - most, "more character")} … ${text.slice(-most / 2)}`;
 }

@@ -57,6 +57,6 @@ function modelRows(model) {
     serving.length > 0 &&
       h("a.try", { href: modelLink(model.name, "try"), "aria-label": `Try ${model.name}` }, "Try it"),
   ];
-  const reason = model.problem || model.versions[0].error;
+  const reason = model.problem || model.versions[0]?.error; // it has neither until its store has answered
   return h("tbody", row(COLUMNS, cells), reason && h("tr.reason", h("td.muted", { colspan: COLUMNS.length }, reason)));
 }

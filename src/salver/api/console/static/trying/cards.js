@@ -1,10 +1,10 @@
 // The two cards beside the form: the reply, and the call as code.
 
 import { button, card, empty, fill, h, notice, switcher } from "../dom.js";
-import { duration } from "../format.js";
+import { clipped, duration } from "../format.js";
 import { curl, python } from "./commands.js";
 import { parse, pretty } from "./json.js";
-import { clipped, resultView } from "./results.js";
+import { resultView } from "./results.js";
 
 const MOST_JSON = 100_000; // characters on the page; a copy is always whole
 const LONGEST_LINE = 240;
@@ -68,9 +68,9 @@ export function replyCard() {
         );
       function result() {
         try {
-          return resultView(parse(replyText), signature, picture, choices);
+          return resultView(parse(replyText), signature, picture, choices) ?? json();
         } catch {
-          return json(); // a canary may answer with other outputs than the form's version has
+          return json(); // a canary's outputs may have the form's names, and other types
         }
       }
       [views, text] = [{ Result: result, JSON: json }, replyText];

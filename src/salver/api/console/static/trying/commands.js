@@ -11,7 +11,7 @@ const LEAST_REPEATED = 8;
 
 /** A value that Python should see in another form than JSON does. */
 export class Dual {
-  constructor(json, python) {
+  constructor(json, python = json) {
     Object.assign(this, { json, python });
   }
 }

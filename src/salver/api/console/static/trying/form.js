@@ -11,14 +11,12 @@ import { nested, sample, sampleShape, sizeOf } from "./tensors.js";
 
 const MOST_PREFILLED = 1_000_000; // values
 const MOST_OPTIONAL_FEATURES = 12;
+const isWhole = (value) => Number.isInteger(value) || typeof value === "bigint";
 const FEATURE_VALUES = {
   string: ['text in quotes, or {"b64": "..."}', (value) => typeof value === "string" || isBytes(value)],
   float32: ["numbers", (value) => ["number", "bigint"].includes(typeof value)],
-  int64: ["whole numbers", (value) => Number.isInteger(value) || typeof value === "bigint"],
+  int64: ["whole numbers of 64 bits", (value) => isWhole(value) && -(2n ** 63n) <= value && value < 2n ** 63n],
 };
-
-/** What the user typed cannot be sent. */
-export class Mistake extends Error {}
 
 /** Left empty, it reads as undefined and is not sent. `fault(value)` may say what is wrong with a value. */
 function jsonEditor(name, value, changed, fault = () => null) {
@@ -33,7 +31,7 @@ function jsonEditor(name, value, changed, fault = () => null) {
 
   function refuse(problem) {
     area.setAttribute("aria-invalid", "true");
-    throw new Mistake(`${name} ${problem}`);
+    throw new Error(`${name} ${problem}`);
   }
   function read() {
     area.removeAttribute("aria-invalid");
@@ -49,14 +47,13 @@ function jsonEditor(name, value, changed, fault = () => null) {
   return { node: area, read };
 }
 
-function field({ name, required }, type, ...content) {
-  const [body, ...extras] = content;
+function field({ name, required }, type, body, control) {
   const heading = h(
     "header",
     h("strong", h("bdi", name)),
     h("code", type),
     !required && h("small", "optional"),
-    extras,
+    control,
   );
   return h("div.field", heading, body);
 }
@@ -69,10 +66,9 @@ function plainEditor(input, changed) {
 
 /** That an input is an image is a guess, so it can be typed as JSON too. */
 function tensorField(input, signature, changed) {
-  const both = (editor) => () => new Dual(...Array(2).fill(editor().read()));
   if (!input.file && !input.pixels) {
     const editor = plainEditor(input, changed);
-    return { node: field(input, typeOf(input), editor.node), read: both(() => editor) };
+    return { node: field(input, typeOf(input), editor.node), read: () => new Dual(editor.read()) };
   }
   const image = input.file
     ? fileEditor(input.name, sampleShape(input.shape), changed)
@@ -86,7 +82,7 @@ function tensorField(input, signature, changed) {
   });
   return {
     node: field(input, typeOf(input), body, mode.node),
-    read: both(() => editor),
+    read: () => new Dual(editor.read()),
     picture: () => editor.picture?.(),
   };
 }
@@ -111,7 +107,7 @@ function exampleField(input, { verb, features }, changed) {
     const editor = jsonEditor(input.name, {}, changed, (value) => !isRecord(value) && "takes an object of features.");
     return {
       node: field(input, "tf.Example", editor.node),
-      read: () => new Dual(...Array(2).fill([editor.read() ?? {}])),
+      read: () => new Dual([editor.read() ?? {}]),
     };
   }
   const few = features.length <= MOST_OPTIONAL_FEATURES;
@@ -144,7 +140,7 @@ function exampleField(input, { verb, features }, changed) {
   };
 }
 
-/** `read()` gives a Dual of the call's values, or throws a Mistake. */
+/** `read()` gives a Dual of the call's values, or throws if what the user typed cannot be sent. */
 export function signatureForm(signature, changed) {
   const fields = signature.inputs.map((input) =>
     (input.examples ? exampleField : tensorField)(input, signature, changed),

@@ -2,7 +2,8 @@
 // They call `changed(true)` when there is a new picture that is worth sending at once.
 
 import { button, fill, h, labelled, select } from "../dom.js";
-import { FITS, SCALES, dropZone, landscape, resized, shrunk, toTensor, withoutExif } from "./pictures.js";
+import { dropZone } from "./drop_zone.js";
+import { FITS, SCALES, landscape, resized, shrunk, toTensor, withoutExif } from "./pictures.js";
 import { centred, sketchPad } from "./sketch.js";
 import { isFloat, nested, toBase64 } from "./tensors.js";
 

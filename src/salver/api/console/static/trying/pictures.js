@@ -1,6 +1,6 @@
-// Getting a picture from the user, and turning it into a tensor.
+// Pictures: resizing them, and turning them into tensors.
 
-import { button, fill, h } from "../dom.js";
+import { h } from "../dom.js";
 import { nested } from "./tensors.js";
 
 const TORCH = { mean: [0.485, 0.456, 0.406], deviation: [0.229, 0.224, 0.225] };
@@ -88,42 +88,4 @@ export function withoutExif(bytes) {
     at = end;
   }
   return new Blob([...kept, bytes.subarray(at)]);
-}
-
-/** A place to drop or paste a file, with a button to choose one. `take(file)` rejects if it cannot read it. */
-export function dropZone(name, preview, hint, take, ...buttons) {
-  const problem = h("p.problem", { role: "alert" });
-  async function accept(file) {
-    if (!file) return;
-    try {
-      await take(file);
-      fill(problem);
-    } catch {
-      fill(problem, `${file.name} is not an image that this browser can read.`);
-    }
-    chooser.value = "";
-  }
-  const onchange = () => accept(chooser.files[0]);
-  const chooser = h("input", {
-    type: "file",
-    accept: "image/*",
-    hidden: true,
-    "aria-label": `Image for ${name}`,
-    onchange,
-  });
-  const hover = (over) => zone.classList.toggle("over", over);
-  const attributes = {
-    tabindex: -1, // a click gives it the focus, and so the next paste
-    ondragover: () => hover(true),
-    ondragleave: () => hover(false),
-    ondrop: (event) => (hover(false), accept(event.dataTransfer.files[0])),
-    onpaste: (event) => accept(event.clipboardData.files[0]),
-  };
-  const actions = h(
-    "div.actions",
-    button("Choose an image", () => chooser.click()),
-    buttons,
-  );
-  const zone = h("div.drop", attributes, preview, h("p.muted", hint), actions, chooser, problem);
-  return zone;
 }

@@ -1,21 +1,15 @@
 // A reply, shown in the way that suits it.
 
 import { h } from "../dom.js";
-import { plural, precise, typeOf } from "../format.js";
+import { clipped, precise, typeOf } from "../format.js";
 import { detectionView, findDetections } from "./detections.js";
-import { isBytes, pretty } from "./json.js";
+import { isBytes, isRecord, pretty } from "./json.js";
 import { scoreBars } from "./scores.js";
 import { isFloat, shapeOf } from "./tensors.js";
 
 const MOST_ROWS = 4;
 const MOST_CHARACTERS = 2000;
 const SCORE_NAME = /score|prob|logit|softmax|confidence/i;
-
-/** The middle goes, since a command's last arguments matter as much as its first. */
-export function clipped(text, most) {
-  if (text.length <= most) return text;
-  return `${text.slice(0, most / 2)} … ${plural(text.length - most, "more character")} … ${text.slice(-most / 2)}`;
-}
 
 const labelText = (label) => (isBytes(label) ? `base64 ${label.b64}` : label);
 const figure = (value) => h("p.figure", h("strong", h("bdi", clipped(precise(value), 200))));
@@ -27,6 +21,15 @@ function rows(list, draw) {
   return h("div.editor", shown);
 }
 
+/** Null if the outputs are not the signature's: a canary may answer for the version that the form was made from. */
+function outputsIn({ outputs: given }, { outputs }) {
+  // The protocol leaves out the name of a lone output.
+  if (!isRecord(given) || isBytes(given)) return outputs.length === 1 ? [{ ...outputs[0], value: given }] : null;
+  const same = Object.keys(given).length === outputs.length && outputs.every(({ name }) => Object.hasOwn(given, name));
+  return same ? outputs.map((output) => ({ ...output, value: given[output.name] })) : null;
+}
+
+/** Null for a reply that does not fit the signature. */
 export function resultView(reply, signature, picture, choices) {
   if (signature.verb === "regress") return rows(reply.results, figure);
   if (signature.verb === "classify") {
@@ -37,9 +40,8 @@ export function resultView(reply, signature, picture, choices) {
       ),
     );
   }
-  // The protocol leaves out the name of a lone output.
-  const valueOf = (name) => (signature.outputs.length === 1 ? reply.outputs : reply.outputs[name]);
-  const outputs = signature.outputs.map((output) => ({ ...output, value: valueOf(output.name) }));
+  const outputs = outputsIn(reply, signature);
+  if (!outputs) return null;
   const detections = picture && findDetections(outputs);
   if (detections) {
     const rest = outputs
