@@ -20,7 +20,7 @@ _MODEL = "transformer"
 _FACTOR = 10
 _CAPACITY_SECONDS, _CAPACITY_CLIENTS = 3, 8
 _FLOODS = ((1.0, 10), (None, 20))  # each caller's deadline, and how long the flood lasts
-_LONGEST_RECOVERY = 60  # seconds
+_LONGEST_RECOVERY, _AFTERMATH = 60, 5  # seconds
 _BURST = 1000
 _PATIENT_CALLS = 20
 
@@ -78,16 +78,14 @@ async def memory(server: Server, seconds: float) -> list[float]:
     return readings
 
 
-async def recovery(caller: Caller, usual: float) -> tuple[float, float]:
-    """Seconds until a call that is sent is answered at all, and until one is answered in thrice the usual time."""
-    started, accepted = time.monotonic(), math.inf
-    while time.monotonic() - started < _LONGEST_RECOVERY:
-        sent, outcome = time.monotonic() - started, await caller.predict()
-        if outcome.code == "OK":
-            accepted = min(accepted, sent)
-            if outcome.seconds < 3 * usual:
-                return accepted, sent
-    return accepted, math.inf
+async def recovery(caller: Caller, usual: float) -> float:
+    """Seconds until a call that is sent is answered in thrice the usual time."""
+    started = time.monotonic()
+    while (sent := time.monotonic() - started) < _LONGEST_RECOVERY:
+        outcome = await caller.predict()
+        if outcome.code == "OK" and outcome.seconds < 3 * usual:
+            return sent
+    return math.inf
 
 
 async def flood(
@@ -100,7 +98,8 @@ async def flood(
         memory(server, seconds),
     )
     stopped = time.monotonic()
-    accepted, quick = await recovery(caller, usual)
+    quick, after = await asyncio.gather(recovery(caller, usual), at_rate(caller.predict, rate / 4, _AFTERMATH))
+    ordinary = await asyncio.gather(*after)
     outcomes, health = await asyncio.gather(*calls), await asyncio.gather(*checks)
     await prober.channel.close()
     goodput = sum(each.code == "OK" and each.ended <= stopped for each in outcomes) / (stopped - started)
@@ -111,7 +110,9 @@ async def flood(
     print(f"  time to answer   {_spread(outcomes, 'OK')}")
     print(f"  health checks    {_spread(health, 'OK')}; {_tally(health)}")
     print(f"  resident MB      {' '.join(f'{each:.0f}' for each in resident)} (every {seconds / 5:g} s)")
-    print(f"  time to recover  {accepted:.2f} s to accept calls, {quick:.2f} s to the usual latency")
+    print(f"  time to recover  {quick:.2f} s to thrice the usual latency")
+    print(f"  next {_AFTERMATH} s, at 25%  {_spread(ordinary, 'OK')}; {_tally(ordinary)}")
+    print(f"  last answer      {max(each.ended for each in outcomes) - stopped:.1f} s after the flood")
 
 
 async def burst(caller: Caller, transport: str, deadline: float) -> None:

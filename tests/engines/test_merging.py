@@ -97,7 +97,7 @@ async def test_an_endless_run_meets_its_deadline_and_a_full_queue_sheds_load(mod
     bench = Bench(model, limits=QueueLimits(requests=10))
     calls = [bench.ask("spin", 1e30, monotonic() + 0.3) for _ in range(30)]
     *answers, other = await asyncio.gather(*calls, bench.ask("pick", [1]), return_exceptions=True)
-    assert set(map(type, answers)) == {DeadlineExceeded, Unavailable}
+    assert {answer.code for answer in answers} == {DeadlineExceeded.code, Unavailable.code}
     assert other == 20
     while isinstance((await bench.together("spin", [3]))[0], Unavailable):
         await asyncio.sleep(0.05)

@@ -146,7 +146,7 @@ async def test_work_whose_caller_has_gone_keeps_no_place_and_no_memory(engine_wi
         tasks = [await engine.send(x, seconds=seconds) for x, seconds in zip(arrays, [600, 0.5, 600], strict=True)]
         tasks[0].cancel()
         await asyncio.wait(tasks)
-        assert [type(task.exception()) for task in tasks[1:]] == [DeadlineExceeded, Unavailable]
+        assert isinstance(tasks[1].exception(), DeadlineExceeded) and isinstance(tasks[2].exception(), Unavailable)
         alive = list(map(weakref.ref, arrays))
         del arrays, tasks
         await soon(lambda: all(reference() is None for reference in alive))

@@ -1,15 +1,14 @@
 """The threads that work through one lane's waiting requests, and the queue that they share."""
 
 import asyncio
-import math
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from time import monotonic
 
 from salver.errors import DeadlineExceeded, Unavailable
-from salver.serving.admission import Backlog, Claim, patience_of
-from salver.serving.jobs import LONGEST_MERGED_RUN, Job, Run, execute, next_batch, size_of
+from salver.serving.admission import Backlog, Claim
+from salver.serving.job_queue import JobQueue
+from salver.serving.jobs import LONGEST_MERGED_RUN, Job, Run, execute, size_of
 from salver.serving.workforce import Workforce
 
 
@@ -19,8 +18,8 @@ class Crew:
     def __init__(self, workforce: Workforce, slots: int) -> None:
         self._workforce, self._loop = workforce, asyncio.get_running_loop()
         self._lock = threading.Lock()  # for all that follows
-        self._waiting: OrderedDict[Job, Claim] = OrderedDict()
         self._backlog = Backlog(workforce.limits, slots)
+        self._waiting = JobQueue(self._backlog)
         self._sharers = slots  # the threads that the waiting jobs are shared among
         self.running = 0
 
@@ -37,12 +36,11 @@ class Crew:
                 if job.answer.done():
                     continue
                 try:
-                    self._backlog.admit(claim, patience_of(job.deadline, now), vacancy)
+                    self._waiting.join(job, claim, now, vacancy)
                 except Unavailable as refusal:
                     job.fail(refusal.with_traceback(None))
                     continue
-                job.claim = self._waiting[job] = claim
-                self._backlog.add(claim)
+                job.claim = claim
                 self._workforce.demand += 1
                 idle += vacancy
             self.running += idle
@@ -60,8 +58,7 @@ class Crew:
             job.timer = None
         if job in self._waiting:  # seldom, and only this thread adds to it, so most jobs are spared the lock
             with self._lock:
-                if claim := self._waiting.pop(job, None):
-                    self._backlog.remove(claim)
+                self._waiting.leave(job)
 
     def _work(self, deliver: Callable[[list[Run]], None]) -> None:
         runs: list[Run] = []
@@ -69,7 +66,7 @@ class Crew:
             with self._lock:
                 for run in runs:
                     self._learn(run)
-                batch = self._take()
+                batch = self._waiting.take(self._sharers, monotonic())
                 self.running -= not batch
             if runs:  # only now, so that a caller who comes straight back finds the vacancy
                 self._loop.call_soon_threadsafe(deliver, runs)
@@ -77,21 +74,12 @@ class Crew:
                 return
             runs = execute(batch, self._workforce.crowded)
 
-    def _take(self) -> list[Job]:
-        """A fair share, leaving the rest to the other threads. A job that is passed over is ended by its timer."""
-        waiting, backlog, now = self._waiting, self._backlog, monotonic()
-        batch: list[Job] = []
-        while waiting and not batch:
-            for job in next_batch(waiting, math.ceil(len(waiting) / self._sharers)):
-                backlog.remove(claim := waiting.pop(job))
-                if job.deadline is None or backlog.is_worth_starting(claim, job.deadline - now):
-                    batch.append(job)
-        return batch
-
     def _learn(self, run: Run) -> None:
         if run.seconds:
             sharing: float = len(run.jobs)
-            if not self._waiting and run.jobs[0].shape.group is not None:  # more might have joined it for nothing
+            if (
+                not self._backlog.requests and run.jobs[0].shape.group is not None
+            ):  # more might have joined it for nothing
                 sharing *= max(1, LONGEST_MERGED_RUN // run.seconds)
             for pace in {job.shape.pace for job in run.jobs}:
                 self._backlog.measured(pace, run.seconds / sharing)
