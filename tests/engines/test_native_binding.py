@@ -38,7 +38,11 @@ def test_an_array_of_any_shape_and_layout_comes_back_whole(model, array):
 
 @given(st.lists(st.binary(max_size=60)))
 def test_strings_short_and_long_come_back_whole(model, strings):
-    assert model.predict("echo_string", {"x": string_array(strings)})["y"].tolist() == strings
+    spec = model.signatures["echo_string"]
+    for forgets in False, True:
+        call = model.backend.bind([spec.inputs["x"].name], [spec.outputs["y"].name], forgets=forgets)
+        for sent in string_array(strings), string_array(strings * 2, (2, -1 if strings else 0)).T:
+            assert call.run([sent], Threads.ONE)[0].tolist() == sent.tolist()
 
 
 def test_an_answer_is_not_overwritten_by_the_next(model):
@@ -60,9 +64,10 @@ def test_a_tensor_name_that_would_crash_is_refused(model, name):
             model.backend.bind(feeds, fetches)
 
 
-def test_a_string_tensor_of_other_objects_is_refused(model):
+@pytest.mark.parametrize("stranger", [1, None, "text", np.empty((9, 0)), np.ones(3)], ids=repr)
+def test_a_string_tensor_of_other_objects_is_refused(model, stranger):
     with pytest.raises(InvalidArgument, match="must be bytes"):
-        model.predict("echo_string", {"x": np.array([1, None], object)})
+        model.predict("echo_string", {"x": string_array([b"a", stranger])})
 
 
 def test_a_closed_model_refuses_calls_that_were_already_bound():
@@ -153,6 +158,20 @@ def test_an_input_that_the_graph_keeps_is_not_overwritten_by_the_next(tmp_path):
     assert [model.predict("swap", {"x": np.float32([x])})["output_0"].item() for x in (1, 2, 3)] == [0, 1, 2]
 
 
+def test_strings_that_the_graph_keeps_outlive_their_request(tmp_path):
+    kept = tf.Variable([b"", b""])
+
+    def swap(x):
+        before = tf.strings.join([kept, ""])
+        kept.assign(tf.reverse(x, [0]))  # which copies each string, but of a view only its address
+        return before
+
+    functions = {"swap": (swap, tf.TensorSpec([2], tf.string))}
+    model = open_model(save_functions(tmp_path, functions, kept=kept), EngineSettings())
+    sent = [[bytes([letter]) * 20_000] * 2 for letter in range(50)]  # enough for freed memory to be used again
+    assert [model.predict("swap", {"x": string_array(x)})["output_0"].tolist() for x in sent][1:] == sent[:-1]
+
+
 SHORT_OF_MEMORY = """
 import resource, sys, numpy, psutil
 from salver.engines.native import api
@@ -164,7 +183,7 @@ for array in string_array([b""] * 1_000_000), numpy.zeros(100 << 20, "i1"), stri
     for spare in 20, 50, 90, 130, 400:
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (spare << 20), -1))
         try:
-            api().DeleteTensor(to_native(array, BY_NUMPY[array.dtype])[0])
+            api().DeleteTensor(to_native(array, BY_NUMPY[array.dtype], sys.argv[1] == "lent")[0])
             outcomes.add("fed")
         except MemoryError:
             outcomes.add("refused")
@@ -174,6 +193,7 @@ for array in string_array([b""] * 1_000_000), numpy.zeros(100 << 20, "i1"), stri
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
-def test_an_input_that_memory_cannot_hold_is_refused():
-    child = subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY], capture_output=True, text=True)
+@pytest.mark.parametrize("strings", ["owned", "lent"])
+def test_an_input_that_memory_cannot_hold_is_refused(strings):
+    child = subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY, strings], capture_output=True, text=True)
     assert (child.returncode, child.stdout) == (0, "fed refused\n" * 3), child.stderr

@@ -21,7 +21,8 @@ class Call(Protocol):
 
 
 class Backend(Protocol):
-    def bind(self, feeds: Sequence[str], fetches: Sequence[str]) -> Call: ...
+    def bind(self, feeds: Sequence[str], fetches: Sequence[str], *, forgets: bool = False) -> Call:
+        """`forgets` promises that the graph keeps nothing of a run's inputs once that run has ended."""
 
     def close(self) -> None:
         """Calls that are running finish first. Later ones raise Unavailable."""

@@ -17,10 +17,11 @@ class Frame:
     """For one thread at a time: `fill`, run with `arguments`, take the `results`, and always `clear`."""
 
     def __init__(
-        self, feeds: Any, dtypes: Sequence[DType], fetches: Any, output_dtypes: Sequence[DType], targets: Any
-    ) -> None:
+        self, feeds: Any, dtypes: Sequence[DType], fetches: Any, output_dtypes: Sequence[DType], targets: Any,
+        forgets: bool,
+    ) -> None:  # fmt: skip
         self._dtypes, self._output_dtypes, self._status = dtypes, output_dtypes, api().NewStatus()
-        self._tf = api()
+        self._tf, self._forgets = api(), forgets
         self._inputs, self._outputs = (Pointer * len(feeds))(), (Pointer * len(fetches))()
         # Each of these is a live view of its slot.
         self._input_slots, self._output_slots = list(self._inputs), list(self._outputs)
@@ -41,7 +42,7 @@ class Frame:
                 slot.value, view[...] = moved, array
             else:
                 self._drop(position)
-                self._inputs[position], view = to_native(array, self._dtypes[position])
+                self._inputs[position], view = to_native(array, self._dtypes[position], self._forgets)
                 self._views[position] = view if array.nbytes <= _LARGEST_KEPT_BYTES else None
 
     def results(self) -> list[Array]:

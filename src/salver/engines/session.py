@@ -69,8 +69,10 @@ class Session:
     def close(self) -> None:
         self._handles = None
 
-    def bind(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str] = ()) -> "SessionCall":
-        return SessionCall(self, feeds, fetches, targets)
+    def bind(
+        self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str] = (), *, forgets: bool = False
+    ) -> "SessionCall":
+        return SessionCall(self, feeds, fetches, targets, forgets)
 
     def extend(self, graph_def: Message, prefix: str, links: Mapping[str, str]) -> None:
         """Add a graph under `prefix/`. `links` maps placeholders in it to the tensors that they stand for."""
@@ -97,9 +99,11 @@ class Session:
 class SessionCall:
     """Feeds and fetches, looked up once. Any number of threads may run it at a time."""
 
-    def __init__(self, session: Session, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> None:
+    def __init__(
+        self, session: Session, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str], forgets: bool
+    ) -> None:
         handles = session.handles()
-        self._session = session
+        self._session, self._forgets = session, forgets
         self._feeds = (Output * len(feeds))(*(_output(handles, name) for name in feeds))
         self._fetches = (Output * len(fetches))(*(_output(handles, name) for name in fetches))
         self._targets = (ctypes.c_void_p * len(targets))(*(_operation(handles, name) for name in targets))
@@ -112,7 +116,7 @@ class SessionCall:
         try:
             frame = self._idle.pop()
         except IndexError:
-            frame = Frame(self._feeds, self.dtypes, self._fetches, self._output_dtypes, self._targets)
+            frame = Frame(self._feeds, self.dtypes, self._fetches, self._output_dtypes, self._targets, self._forgets)
         try:
             frame.fill(arrays)
             if threads is Threads.ONE:

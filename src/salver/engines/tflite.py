@@ -49,7 +49,7 @@ class TfliteModel:
         self._idle: queue.LifoQueue[Any] | None = queue.LifoQueue()
         self._idle.put(first)
 
-    def bind(self, feeds: Sequence[str], fetches: Sequence[str]) -> "TfliteCall":
+    def bind(self, feeds: Sequence[str], fetches: Sequence[str], *, forgets: bool = False) -> "TfliteCall":
         return TfliteCall(self, [self._tensor(name) for name in feeds], [self._tensor(name) for name in fetches])
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ def check_example_lengths(strings: Array) -> None:
     """Strings that are not examples at all, such as images, pass."""
     elements = strings.ravel().tolist()
     try:
-        if _LONG_VALUE not in joined(elements).translate(_CLASSES):
+        if joined(elements).translate(_CLASSES).rfind(_LONG_VALUE) < 0:  # from the right, it looks for the rare byte
             return
     except TypeError:  # they are not bytes, which the engine will say
         return
