@@ -1,13 +1,12 @@
 """TF Serving's request messages, run on a borrowed model. gRPC and warm-up files both speak in these."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from salver.errors import InvalidArgument, SalverError, clip
 from salver.model.heads import Classes
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
+from salver.serving.reply_writing import written
 from salver.serving.servable import Servable, Task
 from salver.wire import messages, results
 from salver.wire.dtypes import Array
@@ -16,8 +15,6 @@ from salver.wire.fields import field
 from salver.wire.limits import Allowance
 from salver.wire.messages import Message
 from salver.wire.tensors import from_proto
-
-_WRITTEN_ON_THE_LOOP = 20_000  # results; more go to a thread, so that other requests do not wait behind them
 
 
 async def predict(servable: Servable, request: Message, deadline: float | None) -> bytes:
@@ -85,12 +82,10 @@ def _examples(servable: Servable, request: Message) -> Array:
     return from_input_view(request.input, servable.model.settings.max_filled_bytes)
 
 
-async def _result(answer: Classes | Array) -> bytes:
+def _result(answer: Classes | Array) -> Awaitable[bytes]:
     if isinstance(answer, Classes):
-        size, write = answer.scores.size, partial(results.classification_result, *answer)
-    else:
-        size, write = answer.size, partial(results.regression_result, answer)
-    return await asyncio.to_thread(write) if size > _WRITTEN_ON_THE_LOOP else write()
+        return written(answer, results.classification_result, *answer)
+    return written([answer], results.regression_result, answer)
 
 
 class CallKind(NamedTuple):

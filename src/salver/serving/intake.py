@@ -62,7 +62,10 @@ class Intake:
 
     @asynccontextmanager
     async def turn(self, kind: str, size: int, deadline: float | None) -> AsyncIterator[Runner]:
-        """Requests of one `kind`, of which there are few, take about the same time for each of their bytes."""
+        """Requests of one `kind`, of which there are few, take about the same time for each of their bytes.
+
+        Leaving never suspends, so a model that was borrowed until then can be borrowed again.
+        """
         line = self._huge if size > _HUGE_BYTES else self._large
         claim = Claim(line.paces[kind], size, max(1, size))
         await line.enter(claim, patience_of(deadline, monotonic()))

@@ -4,7 +4,7 @@ A few bytes can stand for a great deal of memory: a short typed field is repeate
 repeated for each example, and an empty list or string becomes an object. `--max_filled_bytes` bounds all of those.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from salver.errors import TooLarge
 from salver.wire.dtypes import Array
@@ -41,8 +41,8 @@ def too_many(things: str, limit: int, bytes_each: int = OBJECT_BYTES) -> TooLarg
     )
 
 
-def check_reply_size(outputs: Mapping[str, Array]) -> None:
+def check_reply_size(outputs: Iterable[Array]) -> None:
     """A request's values can set the size of an output, and writing it takes several times that."""
-    size = sum(array.nbytes for array in outputs.values())
+    size = sum(array.nbytes for array in outputs)
     if size > _MAX_REPLY_BYTES:
         raise TooLarge(f"The outputs take {size:,} bytes, and the limit for a reply is 2 GiB. Ask for less at once.")

@@ -12,10 +12,10 @@ from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, TooLarge, clip
 from salver.serving import calls
 from salver.serving.catalog import Selector
+from salver.serving.reply_writing import written
 from salver.serving.service import Service
 from salver.wire import messages
 from salver.wire.dtypes import FLOAT32, Array
-from salver.wire.limits import check_reply_size
 from salver.wire.messages import Message
 from salver.wire.proto_limits import check_fields
 from salver.wire.results import model_spec, predict_response
@@ -23,9 +23,8 @@ from salver.wire.stencils import Stencils
 
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 RELOAD = f"{_MODEL}HandleReloadConfigRequest"
-# Larger requests are read, and larger replies written, on a thread, so that small requests do not wait behind them.
-_LARGE_BYTES = 1 << 20
-_LARGE_REPLY_VALUES = 100_000
+_LARGE_BYTES = 1 << 20  # a larger request is read on a thread, so that small ones do not wait behind it
+_QUICKLY_COPIED_BYTES = 8 << 20
 
 
 class TfServingGrpc:
@@ -61,11 +60,9 @@ class TfServingGrpc:
             outputs = await servable.predict(signature, inputs, wanted, call.deadline)
         spec, content = model_spec(servable.name, servable.version, signature), self._settings.reply_with_tensor_content
         for array in outputs.values():
-            # Floats are only copied, and most replies are floats.
-            if array.size > _LARGE_REPLY_VALUES and (array.dtype != FLOAT32.numpy or array.nbytes > 8 * _LARGE_BYTES):
-                check_reply_size(outputs)
-                return await asyncio.to_thread(predict_response, outputs, spec, content)
-        return predict_response(outputs, spec, content)
+            if array.dtype != FLOAT32.numpy or array.nbytes > _QUICKLY_COPIED_BYTES:
+                return await written(outputs.values(), predict_response, outputs, spec, content)
+        return predict_response(outputs, spec, content)  # most replies are floats, which are only copied
 
     async def _parsed(self, message_class: Any, data: bytes, call: GrpcCall) -> Message:
         if len(data) <= _LARGE_BYTES:
