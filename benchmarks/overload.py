@@ -143,6 +143,7 @@ async def main() -> None:
     for transport in ("auto", "grpcio"):
         flags = [*contender.model_flags(_MODEL, store.fetch(_MODEL)), f"--grpc_transport={transport}"]
         with contender.serve(flags) as server:
+            server.wait_until_idle()
             caller = Caller(server)
             usual = percentile([(await caller.predict()).seconds for _ in range(20)], 50)
             if transport == "auto":

@@ -64,16 +64,17 @@ class Plan:
         """`crowded` says that other runs want the cores too. `timeout`, in seconds, stops only open-ended graphs."""
         if self._defaults:
             inputs = {**self._defaults, **inputs}
-        if self.facts.parses_examples:
-            for array in inputs.values():
-                if array.dtype.hasobject:
-                    check_example_lengths(array)
         route, shortcut = self.route, self.route.shortcut
-        if shortcut is not None and (outputs := shortcut.run(self, inputs, crowded, timeout)) is not None:
-            return outputs
+        if shortcut is not None:
+            if self.facts.parses_examples:  # it leaves the parsing to TensorFlow
+                _check_examples(inputs)
+            if (outputs := shortcut.run(self, inputs, crowded, timeout)) is not None:
+                return outputs
         return self.run_reference(inputs, route.crowded if crowded else route.alone, timeout)
 
     def run_reference(self, inputs: Tensors, threads: Threads, timeout: float | None = None) -> dict[str, Array]:
+        if self.facts.parses_examples:
+            _check_examples(inputs)
         try:
             arrays = self._call.run([*map(inputs.__getitem__, self.inputs)], threads, timeout)
         except SalverError as error:
@@ -100,6 +101,12 @@ class Plan:
         if misfits and error.code.name not in ("DEADLINE_EXCEEDED", "UNAVAILABLE", "CANCELLED"):
             return type(error)(f"{' '.join(misfits[:3])} Send it in that shape. The graph failed with: {error}")
         return error
+
+
+def _check_examples(inputs: Tensors) -> None:
+    for array in inputs.values():
+        if array.dtype.hasobject:
+            check_example_lengths(array)
 
 
 def _chosen_outputs(signature: Signature, wanted: Sequence[str]) -> list[str]:

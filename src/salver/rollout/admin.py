@@ -1,6 +1,5 @@
 """What an operator can ask of a running server: the methods of `admin.proto`, whichever port they come by."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -8,6 +7,7 @@ from functools import partial
 from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverError, clip, listing
 from salver.rollout.config_edits import ConfigEditor
 from salver.rollout.rollouts import Rollouts
+from salver.serving.background import to_the_end
 from salver.serving.service import Service
 from salver.wire import admin
 from salver.wire.messages import Message
@@ -31,9 +31,7 @@ class Admin:
 
     async def call(self, method: str, request: Message) -> Message:
         """A caller that gives up does not leave a change half made."""
-        work = asyncio.ensure_future(self._methods[method](request))
-        work.add_done_callback(_read_error)
-        reply = await asyncio.shield(work)
+        reply = await to_the_end(self._methods[method](request))
         return admin.Nothing() if reply is None else reply
 
     async def _config(self, _: Message) -> Message:
@@ -98,12 +96,6 @@ class Admin:
             name = clip(request.model_name)
             raise NotFound(f"Model {name} has no canary. Those that have one: {listing(canaries) or 'none'}.")
         await self._rollouts.remove_canary(request.model_name)
-
-
-def _read_error(work: asyncio.Future[Message | None]) -> None:
-    """If its caller has gone no one else does, and asyncio logs an unread error with a traceback."""
-    if not work.cancelled():
-        work.exception()
 
 
 def _named(models: Message, name: str) -> Message:

@@ -21,7 +21,6 @@ from salver.rollout.tally import Tally
 from salver.rollout.traffic import Recorded, Usage
 from salver.serving.background import on_own_thread
 from salver.wire.admin import RolloutReport
-from salver.wire.example_lengths import check_example_lengths
 from salver.wire.messages import Message
 from salver.wire.tensors import from_proto
 
@@ -119,10 +118,6 @@ class _Comparison:
         name = usage.signature
         plan = model.plan(name, inputs, outputs_of(usage, model))
         feeds = {a: inputs[a] if a in inputs else from_proto(plan.signature.defaults[a]) for a in plan.inputs}
-        if plan.facts.parses_examples:  # as `Plan.run` does: a request that one version took may crash the other
-            for array in feeds.values():
-                if array.dtype.hasobject:
-                    check_example_lengths(array)
         one_core = all(each.facts[name].bounded and not each.on_gpu for each in (self._old, self._new))
         best = math.inf
         for _ in range(3 if self._limits.slowdown else 1 if usage in self._warm else 2):

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import ParamSpec, TypeVar
 
@@ -25,6 +25,13 @@ async def on_own_thread(
 
     threading.Thread(target=run, name="salver-background", daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+async def to_the_end(work: Awaitable[_Result]) -> _Result:
+    """It is finished even if the caller gives up. Its error is then dropped, where asyncio would log a traceback."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return await asyncio.shield(task)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:

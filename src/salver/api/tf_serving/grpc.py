@@ -1,6 +1,5 @@
 """TF Serving's PredictionService and ModelService."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,6 +10,7 @@ from salver.api.grpc_call import GrpcCall, Method, parse, serialized
 from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, TooLarge, clip
 from salver.serving import calls
+from salver.serving.background import to_the_end
 from salver.serving.catalog import Selector
 from salver.serving.reply_writing import written
 from salver.serving.service import Service
@@ -123,7 +123,7 @@ class TfServingGrpc:
             raise InvalidArgument("ServerModelConfig type not supported. Only ModelConfigList is currently supported.")
         before = await self._first_values(request.metric_names)
         # A caller that gives up must not leave a config half applied.
-        await asyncio.shield(self._service.apply(serialized(request.config), from_file=False))
+        await to_the_end(self._service.apply(serialized(request.config), from_file=False))
         after = await self._first_values(request.metric_names)
         response = messages.ReloadConfigResponse(status={})
         for name, old, new in zip(request.metric_names, before, after, strict=True):
