@@ -1,6 +1,8 @@
 """`tf.Example`s in the form that a graph takes them: serialized."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import add
 from typing import Any, Literal, TypeAlias
 
 from salver.wire.dtypes import Array, string_array
@@ -26,13 +28,13 @@ def serialize_example(features: Features) -> bytes:
 def with_context(examples: Sequence[bytes], context: bytes = b"", max_filled_bytes: int = MAX_FILLED_BYTES) -> Array:
     """The string tensor to feed. Joined messages merge, and on a name clash the later one, the example, wins."""
     check_context_size(context, len(examples), max_filled_bytes)
-    return string_array([context + example for example in examples] if context else examples)
+    return string_array(list(map(add, repeat(context), examples)) if context else examples)
 
 
 def check_context_size(context: bytes, examples: int, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
-    if context:
+    if (size := len(context) * (examples - 1)) > max_filled_bytes:
         purpose = f"A context of {len(context):,} bytes, repeated for {examples:,} examples,"
-        Allowance(max_filled_bytes).spend(len(context) * (examples - 1), purpose, "Send fewer examples at once.")
+        Allowance(max_filled_bytes).spend(size, purpose, "Send fewer examples at once.")
 
 
 def from_input_view(view: Message, max_filled_bytes: int = MAX_FILLED_BYTES) -> Array:
