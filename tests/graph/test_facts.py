@@ -1,11 +1,20 @@
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python.framework.function import Defun
 
 from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
 from tests.support.modules import floats, noise, save_functions
 from tests.support.paths import LEGACY, UPSTREAM, needs_upstream
+
+
+def negated_as_jax_would(x):
+    """jax2tf exports a model as this one op, around a StableHLO program."""
+    module = """module { func.func public @main(%x: tensor<f32>) -> tensor<f32> {
+        %y = stablehlo.negate %x : tensor<f32>
+        return %y : tensor<f32> } }"""
+    return xla.call_module([x], version=9, module=module, Tout=[x.dtype], Sout=[x.shape], platforms=["CPU"])[0]
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +34,7 @@ def facts(tmp_path_factory):
         "reshapes": lambda x: tf.reshape(x, [tf.cast(x, tf.int32)]),
         "pools_by_chance": lambda x: tf.nn.fractional_max_pool(tf.fill([1, 9, 9, 1], x), [1, 1.4, 1.4, 1])[0],
         "promises": lambda x: tf.guarantee_const(x),
+        "from_jax": negated_as_jax_would,
     }
     signatures = {name: (function, floats()) for name, function in functions.items()}
     return open_model(save_functions(tmp_path_factory.mktemp("facts"), signatures, total=total), EngineSettings()).facts
@@ -32,13 +42,13 @@ def facts(tmp_path_factory):
 
 def test_state_and_chance_are_told_apart(facts):
     impure = {name for name in facts if not facts[name].pure}
-    assert impure == {"writes", "writes_in_a_branch", "draws", "pools_by_chance"}
+    assert impure == {"writes", "writes_in_a_branch", "draws", "pools_by_chance", "from_jax"}
     assert {name for name in facts if facts[name].writes_state} == {"writes", "writes_in_a_branch"}
 
 
 def test_work_that_a_value_can_lengthen_is_not_bounded(facts):
     unbounded = {name for name in facts if not facts[name].bounded}
-    assert unbounded == {"loops", "fills", "fills_in_a_branch", "segments", "transforms"}
+    assert unbounded == {"loops", "fills", "fills_in_a_branch", "segments", "transforms", "from_jax"}
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,8 @@ _HARMLESS = re.compile(
 # These make one run differ from the next, or may, but change nothing that a later run reads.
 _UNREPEATABLE = re.compile(
     r"Random.*|(Parameterized)?TruncatedNormal|Multinomial|NonDeterministicInts|SampleDistortedBoundingBox(V2)?|"
-    r"(All|(Log)?Uniform|FixedUnigram)CandidateSampler|Fractional(Avg|Max)Pool|Empty|Print(V2)?|Timestamp"
+    r"(All|(Log)?Uniform|FixedUnigram)CandidateSampler|Fractional(Avg|Max)Pool|Empty|Print(V2)?|Timestamp|"
+    r"XlaCallModule"  # a JAX model, which can reach state only through the functions that it lists
 )
 _RANDOM_BUT_NOT_STATEFUL = ("FractionalAvgPool", "FractionalMaxPool")
 
