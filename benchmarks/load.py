@@ -36,10 +36,10 @@ class Measurement:
 
 
 class Load:
-    """Clients that repeat one call. Each has its own connection, and one request in flight."""
+    """Clients that repeat one call. Each has its own connection, and `in_flight` requests on it."""
 
-    def __init__(self, server: Server, call: Call, clients: int) -> None:
-        self._server, self._call, self._clients = server, call, clients
+    def __init__(self, server: Server, call: Call, clients: int, in_flight: int = 1) -> None:
+        self._server, self._call, self._clients, self._in_flight = server, call, clients, in_flight
         self._reply_size = _PREFIX.size + len(call.send(server)) if call.protocol == "grpc" else None
         self._pace = 0.0  # requests a second for one client, last time
 
@@ -57,6 +57,7 @@ class Load:
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder) / "log"
             command = ["h2load", f"--clients={self._clients}", f"--requests={each * self._clients}"]
+            command += [f"--max-concurrent-streams={self._in_flight}"]
             command += [f"--log-file={log}", *self._request_arguments(Path(folder) / "body")]
             try:
                 done = subprocess.run(command, capture_output=True, text=True, timeout=seconds + _LIMIT_SECONDS)

@@ -12,15 +12,16 @@ import grpc
 
 from benchmarks import store
 from benchmarks.calls import Call
-from benchmarks.load import percentile
+from benchmarks.load import Load, percentile
 from benchmarks.rows import ROWS
 from benchmarks.servers import HOST, Server, salver
 
-_MODEL = "transformer"
+_MODEL, _TINY_MODEL = "transformer", "mlp"
 _FACTOR = 10
 _CAPACITY_SECONDS, _CAPACITY_CLIENTS = 3, 8
 _FLOODS = ((1.0, 10), (None, 20))  # each caller's deadline, and how long the flood lasts
 _LONGEST_RECOVERY, _AFTERMATH = 60, 5  # seconds
+_CROWD_CONNECTIONS, _CROWD_CALLS, _CROWD_SECONDS = 16, 1000, 10
 _BURST = 1000
 _PATIENT_CALLS = 20
 
@@ -129,6 +130,28 @@ async def burst(caller: Caller, transport: str, deadline: float) -> None:
     print(f"  its neighbours   {_tally(await asyncio.gather(*patient))}")
 
 
+async def crowd(server: Server) -> None:
+    """No client on this machine can send a tiny model ten times its capacity, but one can keep many calls waiting."""
+    call = Call.of(ROWS[_TINY_MODEL].query(0), _TINY_MODEL, "grpc")
+    usual, many = Load(server, call, _CROWD_CONNECTIONS), Load(server, call, _CROWD_CONNECTIONS, _CROWD_CALLS)
+    for load in usual, many:
+        load.warm_up()
+    rate, prober = usual.run(_CAPACITY_SECONDS).rate, Caller(server)
+    measured, checks, resident = await asyncio.gather(
+        asyncio.to_thread(many.run, _CROWD_SECONDS),
+        at_rate(prober.check_health, 20, _CROWD_SECONDS / 2),
+        memory(server, _CROWD_SECONDS / 2),
+    )
+    health = await asyncio.gather(*checks)
+    await prober.channel.close()
+    print(f"\n{ROWS[_TINY_MODEL].title}: {_CROWD_CALLS} calls in flight on each of {_CROWD_CONNECTIONS} connections")
+    print(f"  outcomes         {measured.successes} OK, {measured.failures} failed")
+    print(f"  goodput          {measured.rate:.0f}/s, {measured.rate / rate:.0%} of capacity")
+    print(f"  time to answer   p50 {percentile(measured.latencies_ms, 50):.0f} ms")
+    print(f"  health checks    {_spread(health, 'OK')}; {_tally(health)}")
+    print(f"  resident MB      {' '.join(f'{each:.0f}' for each in resident)}")
+
+
 def _tally(outcomes: Sequence[Outcome]) -> str:
     return ", ".join(f"{count} {code}" for code, count in Counter(each.code for each in outcomes).most_common())
 
@@ -153,6 +176,9 @@ async def main() -> None:
                     await flood(server, caller, rate, usual, deadline, seconds)
             await burst(caller, transport, usual)  # any longer, and they would be refused rather than expire
             await caller.channel.close()
+    with contender.serve(contender.model_flags(_TINY_MODEL, store.fetch(_TINY_MODEL))) as server:
+        server.wait_until_idle()
+        await crowd(server)
 
 
 if __name__ == "__main__":
