@@ -1,6 +1,7 @@
 """A `model.tflite` in LiteRT's interpreter, with the signatures that TF Serving would give it."""
 
 import queue
+import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ _OPS = schema.BuiltinOperator
 _WRITERS = {_OPS.ASSIGN_VARIABLE, _OPS.HASHTABLE_IMPORT, _OPS.CUSTOM}
 # An interpreter cannot be stopped, so a loop counts too: nothing may run on made-up input that might never end.
 _IMPURE = _WRITERS | {_OPS.RANDOM_UNIFORM, _OPS.RANDOM_STANDARD_NORMAL, _OPS.MULTINOMIAL, _OPS.WHILE}
+_MAX_RANK = 6  # XNNPACK's. LiteRT checks it only as it loads, and a tensor that is resized past it overruns a buffer.
+# The readers of FlatBuffers and FlexBuffers check nothing, so damage shows as any of these.
+_DAMAGE = (ValueError, RuntimeError, TypeError, LookupError, AttributeError, struct.error, DecodeError)
 
 
 class TfliteModel:
@@ -38,12 +42,14 @@ class TfliteModel:
             first = self._new_interpreter()
             model = schema.Model.GetRootAs(self._content)
             self.signature_defs = _stored_signatures(model) or {DEFAULT_SIGNATURE: _whole_graph_signature(first)}
+            self.facts = _facts(model)
+            # An input's extra dimensions can carry through to every tensor of the graph.
+            self.spare_rank = max(0, _MAX_RANK - max((each.ShapeLength() for each in _all_tensors(model)), default=0))
         except OSError as error:
             raise unreadable(error) from None
-        except (ValueError, RuntimeError, DecodeError) as error:
+        except _DAMAGE as error:
             reason = clip(" ".join(str(error).split()), 300)
             raise DataLoss(f"LiteRT cannot load {path}; it may be damaged, or need other ops: {reason}") from None
-        self.facts = _facts(model)
         self._tensors = {tensor["name"]: tensor for tensor in first.get_input_details() + first.get_output_details()}
         self._room = threading.Semaphore(interpreters)
         self._idle: queue.LifoQueue[Any] | None = queue.LifoQueue()
@@ -85,18 +91,21 @@ class TfliteCall:
     def __init__(self, model: TfliteModel, feeds: list[dict[str, Any]], fetches: list[dict[str, Any]]) -> None:
         self._model, self.dtypes = model, [_dtype(tensor) for tensor in feeds]
         self._feeds = [tensor["index"] for tensor in feeds]
+        self._max_ranks = [len(tensor["shape"]) + model.spare_rank for tensor in feeds]
         self._fetches = [(tensor["index"], _dtype(tensor)) for tensor in fetches]
 
     def run(self, arrays: Sequence[Array], threads: Threads, timeout: float | None = None) -> list[Array]:
-        for position, (array, dtype) in enumerate(zip(arrays, self.dtypes, strict=True)):
+        for position, (array, dtype, max_rank) in enumerate(zip(arrays, self.dtypes, self._max_ranks, strict=True)):
             if array.dtype != dtype.numpy:
                 raise InvalidArgument(f"Expects arg[{position}] to be {dtype.label}")
+            if array.ndim > max_rank:
+                raise InvalidArgument(f"The TFLite model takes at most {max_rank} dimensions in arg[{position}].")
         try:
             with self._model.interpreter() as interpreter:
                 self._feed(interpreter, arrays)
                 interpreter.invoke()
                 return [np.asarray(interpreter.get_tensor(index), dtype.numpy) for index, dtype in self._fetches]
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, OverflowError) as error:
             raise InvalidArgument(f"The TFLite model refused the request: {clip(str(error), 500)}") from None
 
     def _feed(self, interpreter: Any, arrays: Sequence[Array]) -> None:
@@ -142,8 +151,12 @@ def _infos(tensors: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     }
 
 
+def _all_tensors(model: Any) -> Iterator[Any]:
+    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        yield from map(graph.Tensors, range(graph.TensorsLength()))
+
+
 def _facts(model: Any) -> Facts:
     ops = {code.BuiltinCode() for code in map(model.OperatorCodes, range(model.OperatorCodesLength()))}
-    graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
-    remembers = any(graph.Tensors(index).IsVariable() for graph in graphs for index in range(graph.TensorsLength()))
+    remembers = any(tensor.IsVariable() for tensor in _all_tensors(model))
     return Facts(pure=not remembers and not ops & _IMPURE, writes_state=remembers or bool(ops & _WRITERS))
