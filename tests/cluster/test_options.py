@@ -21,6 +21,7 @@ def test_yaml_values_become_flags():
         ({"enable_bathcing": True}, "Did you mean enable_batching"),
         ({"ssl_config_file": "ssl.pbtxt"}, "End TLS in front"),
         ({"workers": 4}, "num_replicas"),
+        ({"version": 1}, "give its folder as the path"),
         ({"host": "127.0.0.1"}, "http_options"),
         ({"auth_token_file": None}, "needs a value"),
         ({"engine": "fast"}, "auto or tensorflow or openvino"),

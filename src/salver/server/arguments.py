@@ -11,6 +11,7 @@ from salver.errors import InvalidArgument, clip
 from salver.server.flags import FLAGS, Flag, Program, Value
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_NOT_A_MODELS_VERSION = "It prints Salver's version. To serve one version of a model, give its folder as the path."
 
 
 @dataclass(slots=True)
@@ -49,7 +50,7 @@ def parse_arguments(argv: Sequence[str], program: Program) -> Arguments:
 
 def read_keywords(keywords: Mapping[str, Any], refused: Mapping[str, str], where: str) -> tuple[Arguments, str | None]:
     """The flags of `salver serve` and its `path`, given by name. `refused` says why a flag does not apply `where`."""
-    words = []
+    words, refused = [], {"version": _NOT_A_MODELS_VERSION, **refused}
     for name, value in keywords.items():
         if name in refused:
             raise InvalidArgument(f"`{name}` does not apply {where}. {refused[name]}")

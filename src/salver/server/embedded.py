@@ -20,7 +20,6 @@ _REFUSED = {
     **dict.fromkeys(_GRPC_FLAGS, "It serves only REST. For gRPC, run `salver serve`."),
     **dict.fromkeys(CONNECTION_LIMITS, "Your ASGI server does the listening. Use its own limits."),
     "workers": "Your ASGI server starts the processes, and each loads every model. Give it the number.",
-    "version": "It prints Salver's version. To serve one version of a model, give its folder as the path.",
 }
 
 
