@@ -140,6 +140,7 @@ def test_a_row_that_fails_inside_the_graph_fails_alone(score):
         ("a.csv", "x,row\n1,1", ["--key=row"], "has already"),
         ("a.csv", "x\n1", ["--input=z=x"], "the model takes x"),
         ("a.csv", "x\n1", ["--input=x=p*"], "No column matches"),
+        ("a.csv", "a,b\n1,2", ["--input=x=a", "--input=x=b"], "names x more than once"),
         ("a.csv", "x\n1", ["--outputs=z"], "no output 'z'"),
         ("a.csv", 'x\n1\n"2\n3\n4', [], "quote on line 3"),
         ("a.csv", "x\n1".encode("utf-16"), [], "Save the file as UTF-8"),
@@ -161,3 +162,29 @@ def test_format_and_delimiter_settle_what_the_names_do_not(score, doubler):
     score.file("mixed/a.png", "")
     assert "Choose one with --format" in score.refusal(doubler, "mixed")
     assert score.rows(doubler, "mixed", "--format=csv", "--delimiter=;")[0]["y"] == 2
+
+
+def test_a_pattern_takes_the_features_of_an_example_in_the_order_of_their_numbers(score, squarer):
+    source = score.file("e.tfrecord", records({"p10": 3, "p2": 2, "p100": 4, "p1": 1}))
+    assert score.rows(squarer, source, "--input=x=p*")[0]["y"] == [[1, 4], [9, 16]]
+
+
+def test_a_pattern_whose_columns_change_places_is_not_guessed_at(score, squarer):
+    source = score.file("a.jsonl", '{"p1": 1, "p2": 2, "p3": 3, "p4": 4}\n{"p2": 2, "p1": 1, "p3": 3, "p4": 4}')
+    first, second = score.rows(squarer, source, "--input=x=p*")
+    assert first["y"] == [[1, 4], [9, 16]] and "in another order" in second["error"]
+    assert [row["y"] for row in score.rows(squarer, source, "--input=x=p1,p2,p3,p4")] == [first["y"]] * 2
+    score.file("shards/a.csv", "p1,p2,p3,p4\n1,2,3,4")
+    score.file("shards/b.csv", "p4,p3,p2,p1\n4,3,2,1")
+    assert "in another order" in score.refusal(squarer, "shards", "--input=x=p*", "--overwrite")
+
+
+def test_a_link_to_a_folder_above_it_repeats_no_row(score, doubler):
+    score.file("data/day/a.csv", "x\n1")
+    (score.folder / "data/day/all").symlink_to("..")
+    assert [row["file"] for row in score.rows(doubler, "data")] == ["day/a.csv"]
+
+
+def test_a_key_that_no_row_has_is_pointed_out(score, doubler):
+    score.rows(doubler, score.file("a.jsonl", '{"x": 1}\n{"id": 0, "x": 1}'), "--key=id,ID")
+    assert "No row has a value for --key ID." in score.said

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -97,3 +98,19 @@ def test_the_manuals_example(score):
     assert ROOT / model == DIGITS
     assert score.run(DIGITS, *arguments) == 0
     assert score.said == re.search(r"```text\n(.*?)```", page, re.DOTALL)[1]
+
+
+def test_keys_pass_from_parquet_to_parquet_unchanged(score, doubler):
+    keys = {
+        "hash": pa.array([1, 2**63 + 5], pa.uint64()),
+        "when": pa.array([1_700_000_000_123_456_789, 1_700_000_000_123_456_001], pa.timestamp("ns", "UTC")),
+        "id": pa.array([None, 7]),
+    }
+    pq.write_table(pa.table({"x": [1, 2], **keys}), "in.parquet")
+    assert score.run(doubler, "in.parquet", "out.parquet", "--key=hash,when,id") == 0, score.said
+    assert pq.read_table("out.parquet", columns=list(keys)).equals(pa.table(keys))
+
+
+def test_no_output_takes_the_column_of_a_key(score, doubler):
+    [row] = score.rows(doubler, score.file("a.csv", "x,y,output_y\n1,a,b"), "--key=y,output_y")
+    assert row == {"row": 1, "y": "a", "output_y": "b", "output_output_y": 2, "error": None}

@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -37,13 +38,15 @@ def main(argv: Sequence[str]) -> int:
         from salver.cluster.scoring import score_on_ray as score
     else:
         from salver.scoring.local import score_here as score
-    tally, total = _Tally(), sum(piece.size for piece in pieces)
+    tally, total = _Tally(set(options.key)), sum(piece.size for piece in pieces)
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft is removed
     try:
         with closing(score(_job(options), pieces)) as scored, closing(tally.watch(scored, total)) as watched:
-            write_results(options.output, watched)
+            write_results(options.output, watched, pieces[0])
     finally:
         signal.signal(signal.SIGTERM, previous)
+    if tally.empty_keys:  # only a format with a header shows a mistyped name at the start
+        print(f"No row has a value for --key {listing(tally.empty_keys)}. Check the spelling.", file=sys.stderr)
     failures = f" {tally.failed:,} failed: see the column `error`." if tally.failed else ""
     print(
         f"Scored {tally.rows - tally.failed:,} of {tally.rows:,} rows into {options.output}.{failures}", file=sys.stderr
@@ -100,6 +103,10 @@ def _job(options: argparse.Namespace) -> "Job":
 
     if taken := _RESERVED.intersection(options.key):
         raise InvalidArgument(f"--key names {listing(taken)}, which the output has already. Rename that column.")
+    if repeated := [name for name, count in Counter(name for name, _ in options.input).items() if count > 1]:
+        raise InvalidArgument(
+            f"--input names {listing(repeated)} more than once. Write it once, as NAME=COLUMN,COLUMN."
+        )
     return Job(
         find_model(options.model, options.version).absolute(),
         EngineSettings(tags=tuple(options.saved_model_tags), engine="tensorflow", op_libraries=tuple(options.load_ops)),
@@ -115,6 +122,7 @@ def _job(options: argparse.Namespace) -> "Job":
 
 @dataclass(slots=True)
 class _Tally:
+    empty_keys: set[str]  # for which no row has had a value yet
     rows: int = 0
     failed: int = 0
 
@@ -133,6 +141,7 @@ class _Tally:
 
     def _count(self, results: Sequence["Result"]) -> None:
         self.rows += len(results)
+        self.empty_keys = {key for key in self.empty_keys if all(result.keys[key] is None for result in results)}
         for result in results:
             if result.error is not None:
                 self.failed += 1

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ class Feeder:
         if unknown := job.columns.keys() - self._targets.keys():
             raise InvalidArgument(f"--input names {listing(unknown)}, but the model takes {listing(self._targets)}.")
         self._layouts: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        self._first_matches: dict[tuple[str, int], list[str]] = {}  # by pattern, and by how many columns it matched
 
     def layout(self, header: Sequence[str]) -> dict[str, list[str]]:
         """The columns that feed each target. Raises if there are too few to run the model."""
@@ -70,13 +72,25 @@ class Feeder:
         found = {name: name if name in header else folded.get(name.casefold()) for name in self._targets}
         layout = {name: [column] for name, column in found.items() if column is not None}
         for name, patterns in self._job.columns.items():
-            layout[name] = [column for pattern in patterns for column in _matching(pattern, header)]
+            layout[name] = [column for pattern in patterns for column in self._matching(pattern, header)]
         if not layout and list(header) == [IMAGE_COLUMN] and len(self._targets) == 1:
             layout = {name: [IMAGE_COLUMN] for name in self._targets}
         if missing := (self._required - layout.keys() if layout else self._targets.keys()):
             advice = f"Name the columns to use, as in --input {clip(min(missing))}=COLUMN,COLUMN."
             raise InvalidArgument(f"No column feeds {listing(missing, limit=8)}. {columns_note(header)} {advice}")
         return layout
+
+    def _matching(self, pattern: str, header: Sequence[str]) -> list[str]:
+        found = [pattern] if pattern in header else [column for column in header if fnmatchcase(column, pattern)]
+        if not found:
+            raise InvalidArgument(f"No column matches '{clip(pattern)}' in --input. {columns_note(header)}")
+        earlier = self._first_matches.setdefault((pattern, len(found)), found)
+        if found != earlier and set(found) == set(earlier):
+            raise InvalidArgument(
+                f"The columns that '{clip(pattern)}' matches come in another order than in earlier rows. "
+                "Name each one in --input, in the model's order."
+            )
+        return found
 
     def _value(self, name: str, columns: list[str], values: Mapping[str, Any]) -> Any:
         parts = [values[column] for column in columns]
@@ -133,16 +147,15 @@ def features_of(record: bytes) -> dict[str, Any]:
         features = Example.FromString(record).features.feature
     except DecodeError:
         raise InvalidArgument("The record is not a tf.Example.") from None
-    kinds = {name: features[name].WhichOneof("kind") for name in sorted(features)}
+    kinds = {name: features[name].WhichOneof("kind") for name in _in_counting_order(frozenset(features))}
     lists = {name: list(getattr(features[name], kind).value) for name, kind in kinds.items() if kind}
     return {name: values[0] if len(values) == 1 else values for name, values in lists.items()}
 
 
-def _matching(pattern: str, header: Sequence[str]) -> list[str]:
-    found = [pattern] if pattern in header else [column for column in header if fnmatchcase(column, pattern)]
-    if not found:
-        raise InvalidArgument(f"No column matches '{clip(pattern)}' in --input. {columns_note(header)}")
-    return found
+@lru_cache(_MAX_LAYOUTS)
+def _in_counting_order(names: frozenset[str]) -> list[str]:
+    """An Example's features have no order of their own, and a pattern must find `pixel2` before `pixel10`."""
+    return sorted(names, key=lambda name: (re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name))
 
 
 def _row_size(spec: TensorSpec) -> int | None:

@@ -9,6 +9,7 @@ from salver.engines.settings import EngineSettings
 from salver.wire.dtypes import Array
 
 IMAGE_COLUMN = "image"  # the one column of a folder of images
+PLACE_COLUMNS = ("file", "row")  # those of the output that say where a row came from
 
 
 @dataclass(frozen=True, slots=True)

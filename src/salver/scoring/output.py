@@ -13,7 +13,7 @@ from typing import BinaryIO, TypeAlias
 
 from salver.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from salver.scoring.job import Result
-from salver.scoring.pieces import SUFFIXES
+from salver.scoring.pieces import SUFFIXES, Piece
 from salver.scoring.writers import write_csv, write_jsonl
 
 Chunks: TypeAlias = Iterable[Sequence[Result]]
@@ -30,9 +30,9 @@ def check_output(path: Path, source: Path, overwrite: bool) -> None:
         raise AlreadyExists(f"{path} exists. {'Pass --overwrite' if path.is_file() else 'Name a file'} instead.")
 
 
-def write_results(path: Path, chunks: Chunks) -> None:
+def write_results(path: Path, chunks: Chunks, first_piece: Piece | None = None) -> None:
     """Raises, and writes nothing, if no row was scored."""
-    write = _writer_for(path)
+    write = _writer_for(path, first_piece)
     try:
         with _whole_or_absent(path) as stream, tempfile.TemporaryFile(dir=path.parent) as spool:
             write(stream, *_with_sample(iter(chunks), spool))
@@ -40,12 +40,12 @@ def write_results(path: Path, chunks: Chunks) -> None:
         raise FailedPrecondition(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
 
 
-def _writer_for(path: Path) -> Writer:
+def _writer_for(path: Path, piece: Piece | None = None) -> Writer:
     suffix = path.suffix.lower()
     if suffix in SUFFIXES["parquet"]:
         from salver.scoring.parquet import write_parquet
 
-        return write_parquet
+        return partial(write_parquet, source=piece.files[0] if piece and piece.format == "parquet" else None)
     if suffix in SUFFIXES["csv"]:
         return partial(write_csv, delimiter="\t" if suffix == ".tsv" else ",")
     if suffix in SUFFIXES["jsonl"]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from salver.errors import DataLoss, InvalidArgument, clip
-from salver.scoring.job import Result
+from salver.scoring.job import PLACE_COLUMNS, Result
 from salver.scoring.writers import ERROR_COLUMN, as_text, output_columns, portable
 from salver.wire.dtypes import Array
 
@@ -72,10 +72,10 @@ def read_row_group(path: Path, index: int, batch_size: int) -> tuple[list[str], 
         return file.schema_arrow.names, rows()
 
 
-def write_parquet(stream: BinaryIO, sample: Result, chunks: Iterable[Sequence[Result]]) -> None:
-    """The sample gives each column its type."""
-    columns = output_columns(sample)
-    fields = [(name, _key_type(value)) for name, value in sample.keys.items()]
+def write_parquet(stream: BinaryIO, sample: Result, chunks: Iterable[Sequence[Result]], source: Path | None) -> None:
+    """The sample gives each column its type, unless `source`, a Parquet file of the input, says it better."""
+    columns, stated = output_columns(sample), {} if source is None else _stated_types(source)
+    fields = [(name, stated.get(name) or _key_type(value)) for name, value in sample.keys.items()]
     fields += [(name, _output_type(portable(sample.outputs[alias]))) for alias, name in columns.items()]
     schema = pa.schema([*fields, (ERROR_COLUMN, pa.string())])
     with pq.ParquetWriter(stream, schema) as writer:
@@ -88,6 +88,14 @@ def write_parquet(stream: BinaryIO, sample: Result, chunks: Iterable[Sequence[Re
                 held, size = [], 0
         if held:
             writer.write_table(pa.Table.from_batches(held))
+
+
+def _stated_types(path: Path) -> dict[str, Any]:
+    """Where one value would mislead: a null among integers, a small uint64, or a time that has nanoseconds."""
+    with _opened(path) as file:
+        kinds = {field.name: field.type for field in file.schema_arrow if field.name not in PLACE_COLUMNS}
+    exact = {name: kind for name, kind in kinds.items() if kind == pa.uint64() or getattr(kind, "unit", "") == "ns"}
+    return {name: pa.int64() for name, kind in kinds.items() if pa.types.is_integer(kind)} | exact
 
 
 def _key_type(value: Any) -> Any:

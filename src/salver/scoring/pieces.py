@@ -55,11 +55,13 @@ def pieces_of(source: Path, chosen: str | None = None) -> list[Piece]:
         raise unreadable(error) from None
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Spark leaves `_SUCCESS` beside its data, and macOS `._cat.jpg`."""
+    if (real := folder.resolve()) in above:  # a link that leads back up would repeat every row
+        return
     for path in folder.iterdir():
         if not path.name.startswith(".") and (not path.name.startswith("_") or format_of(path)):
-            yield from _files_under(path) if path.is_dir() else [path]
+            yield from _files_under(path, (*above, real)) if path.is_dir() else [path]
 
 
 def _only_format(source: Path, files: list[Path]) -> str:

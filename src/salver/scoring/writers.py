@@ -19,8 +19,13 @@ ERROR_COLUMN = "error"
 
 def output_columns(sample: Result) -> dict[str, str]:
     """Each output's column, by alias. One whose name is taken, say by a key that it echoes, gets a prefix."""
-    taken = {*sample.keys, ERROR_COLUMN}
-    return {alias: f"output_{alias}" if alias in taken else alias for alias in sample.outputs}
+    reserved, columns = {*sample.keys, ERROR_COLUMN}, dict[str, str]()
+    for alias in sample.outputs:
+        name = alias
+        while name in reserved or name in columns.values() or (name != alias and name in sample.outputs):
+            name = f"output_{name}"
+        columns[alias] = name
+    return columns
 
 
 def portable(array: Array) -> Array:
