@@ -80,3 +80,18 @@ def test_run_prints_labels_and_scores_without_the_unused_key_or_any_noise(tmp_pa
 def test_call_without_a_model_s_name(capsys):
     assert main(["call", "localhost:8500", "x=1"]) == 1
     assert "name comes before the values" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["show LONG", "run LONG", "diff LONG LONG", "score LONG INPUT LONG.csv"])
+def test_a_path_that_the_system_refuses_gets_one_line(command, capsys, tmp_path):
+    (tmp_path / "a.csv").write_text("x\n1")
+    words = command.replace("LONG", "n" * 300).split()
+    assert main([str(tmp_path / "a.csv") if word == "INPUT" else word for word in words]) != 0
+    [line] = capsys.readouterr().err.splitlines()
+    assert "name too long" in line
+
+
+def test_a_token_file_that_powershell_wrote_is_named(server, capsys, tmp_path):
+    (tmp_path / "token").write_text("secret\r\n", "utf-16")
+    assert main(["call", server.url, "assorted", f"--auth_token_file={tmp_path}/token"]) == 1
+    assert "token is not UTF-8 text" in capsys.readouterr().err

@@ -156,3 +156,10 @@ def test_show_imports_nothing_heavy():
     program = f"import sys; from salver.cli.main import main; main(sys.argv[1:]); print({heavy} & set(sys.modules))"
     command = [sys.executable, "-c", program, "show", LEGACY / "models/estimator_classifier"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.endswith("\nset()\n")
+
+
+def test_the_advice_for_a_folder_of_models_can_be_pasted(show, tmp_path):
+    for name in "a", "b":
+        shutil.copytree(ASSORTED, tmp_path / "my models" / name)
+    advice = show(tmp_path / "my models").rpartition("salver show")[2]
+    assert "Signature blob" in show(*shlex.split(advice.replace("MODEL", "a")))

@@ -4,10 +4,12 @@ import pickle
 import zipfile
 
 import h5py
+import numpy as np
 import pytest
 
 import salver
 from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound
+from salver.exporting.options import read_labels
 from tests.exporting.support import H5
 from tests.support.paths import LEGACY
 
@@ -100,3 +102,19 @@ def test_architectures_that_are_none(content, message, tmp_path):
 def test_options_that_make_no_sense(options, message, tmp_path):
     with pytest.raises(InvalidArgument, match=message):
         salver.export(H5 / "lstm.h5", tmp_path, **options)
+
+
+@pytest.mark.parametrize("labels", [{"cat", "dog"}, {0: "cat", 1: "dog"}, {"dog": 1, "cat": 0}])
+def test_labels_that_are_not_in_the_order_of_the_classes(labels, tmp_path):
+    with pytest.raises(InvalidArgument, match="a list in the order of the model's classes"):
+        salver.export(H5 / "lstm.h5", tmp_path, labels=labels)
+
+
+@pytest.mark.parametrize("labels", [np.array([b"cat", "猫".encode()]), {"cat": 0, "猫": 1}])
+def test_labels_as_bytes_and_as_class_indices_are_read(labels):
+    assert read_labels(labels) == ("cat", "猫")
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path):
+    with pytest.raises(NotFound, match=r"~\$model\.h5: No such file"):
+        salver.export("~$model.h5", tmp_path)

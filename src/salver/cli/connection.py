@@ -26,9 +26,9 @@ def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
 def connect(address: str, options: argparse.Namespace) -> "Client":
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its log only repeats the error that we print
     from salver.client.blocking import Client
-    from salver.model.files import read_bytes
+    from salver.model.files import read_bytes, utf8_text
 
     token_file = options.auth_token_file
-    token = read_bytes(Path(token_file)).decode("utf-8-sig", errors="replace") if token_file else None
+    token = utf8_text(read_bytes(Path(token_file)), token_file) if token_file else None
     files = {name: getattr(options, name) for name in PEM_FLAGS}
     return Client(address, timeout=options.timeout, retries=options.retries, token=token, tls=options.tls, **files)

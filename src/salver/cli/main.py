@@ -60,6 +60,8 @@ def reporting_errors(name: str, command: Callable[[], int], failure: int = 1) ->
     except BrokenPipeError:
         sys.stdout = None  # or the flush at exit fails again, noisily
         return 141
+    except OSError as error:  # even asking whether a path exists fails, under a folder that may not be entered
+        problem = f"{clip(str(error.filename), 300)}: {error.strerror}." if error.filename else str(error)
     except KeyboardInterrupt:
         return 130
     print(f"salver {name}: {problem}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -106,7 +107,7 @@ def _choices(names: list[str], options: argparse.Namespace) -> list[str]:
     if options.json:
         return [json.dumps({"models": names}, indent=2)]
     listed = [f"  {clip(name)}" for name in names] or ["  none"]
-    return ["Models:", *listed, f"Show one with: salver show {options.source} MODEL"]
+    return ["Models:", *listed, f"Show one with: salver show {shlex.quote(options.source)} MODEL"]
 
 
 def _shown(found: "Report", commands: dict[str, str], options: argparse.Namespace) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from salver.errors import InvalidArgument, clip, listing
+from salver.model.files import utf8_text
 from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -112,7 +113,7 @@ def local_path(path: StrPath) -> Path:
         raise InvalidArgument("A path is empty. Write . for the current folder.")
     if re.match(r"[a-z][a-z0-9]+://", text):
         raise InvalidArgument(f"{clip(text)} is a URI, and export works on local paths. Copy the files yourself.")
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def parse_names(names: Names, flag: str) -> Aliases:
@@ -134,10 +135,22 @@ def read_labels(labels: StrPath | Sequence[str] | None) -> tuple[str, ...]:
     if labels is None:
         return ()
     if isinstance(labels, str | os.PathLike):
-        labels = [line.strip() for line in _label_text(local_path(labels)).split("\n") if line.strip()]
+        text = utf8_text(read_file(local_path(labels)), labels)
+        labels = [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
+    if _is_unordered(labels):
+        raise InvalidArgument(
+            f"--labels takes a list in the order of the model's classes, not this {type(labels).__name__}."
+        )
     if len(labels) == 0:
         raise InvalidArgument("--labels holds no labels. Write one a line, in the order of the model's classes.")
-    return tuple(map(str, labels))
+    return tuple(utf8_text(label, "A label") if isinstance(label, bytes) else str(label) for label in labels)
+
+
+def _is_unordered(labels: Collection[Any]) -> bool:
+    """Keras's `class_indices`, a dict of labels to their positions, is as good as a list if it is in that order."""
+    if isinstance(labels, Mapping):
+        return list(labels.values()) != list(range(len(labels)))
+    return isinstance(labels, set | frozenset)
 
 
 def read_file(path: Path) -> bytes:
@@ -146,13 +159,6 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise unreadable(error) from None
-
-
-def _label_text(path: Path) -> str:
-    text = read_file(path).decode("utf-8-sig", errors="replace")
-    if "\ufffd" in text or "\0" in text:
-        raise InvalidArgument(f"{path} is not UTF-8 text. Save it as UTF-8, with one label a line.")
-    return text.replace("\r", "\n")
 
 
 def _needs(flag: str, present: bool, **dependents: object) -> None:

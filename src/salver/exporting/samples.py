@@ -31,7 +31,7 @@ def read_sample(sample: Any) -> Any:
         return sample
     path = local_path(sample)
     data = read_file(path)
-    if path.suffix != ".npz":
+    if path.suffix.lower() != ".npz":
         return path
     try:
         return dict(np.lib.npyio.NpzFile(io.BytesIO(data)))
