@@ -29,8 +29,11 @@ def test_futures_call_back_and_own_their_inputs(kind, server):
         for number in range(6):
             buffer[:] = number
             model.predict_future({"x": buffer}, signature="echo_int32").add_done_callback(finished.put)
+        in_a_tuple = model.predict_future((buffer, buffer), signature="echo_int32")
+        buffer[:] = 9
         failed = model.predict_future({"x": 0.5}, signature="echo_int32")
     assert sorted(finished.get_nowait().result()["y"].tolist() for _ in range(6)) == [[n, n] for n in range(6)]
+    assert in_a_tuple.result()["y"].tolist() == [[5, 5], [5, 5]]
     assert isinstance(failed.exception(), InvalidArgument)
 
 

@@ -150,3 +150,13 @@ def test_bad_targets_and_a_closed_client(server):
             client.model("m", version="stable")
     with pytest.raises(FailedPrecondition, match="closed"):
         client.model("assorted").status()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"), [("all_proxy", "socks://127.0.0.1:1"), ("no_proxy", "[::1]"), ("SSL_CERT_FILE", "absent")]
+)
+def test_a_variable_that_httpx_cannot_use_is_pointed_to(monkeypatch, variable, value):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(FailedPrecondition, match=variable.upper()):
+        salver.Client(f"https://127.0.0.1:{free_port()}")

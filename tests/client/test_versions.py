@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import salver
+from salver.client.configs import server_config
 from salver.client.rest_protocol import RestProtocol
 from salver.errors import DeadlineExceeded, InvalidArgument, NotFound
 from salver.wire.messages import ModelServerConfig
@@ -115,3 +116,12 @@ def test_waiting_for_a_model_that_comes_later(admin, tmp_path):
 def test_bad_configs(admin, config, phrase):
     with pytest.raises(InvalidArgument, match=phrase):
         admin.reload(config)
+
+
+def test_a_config_file_is_read_as_the_server_would_read_it(tmp_path):
+    file, text = tmp_path / "models.config", '# café\rmodel_config_list { config { name: "%s" } }'
+    file.write_bytes((text % "tea").encode("latin-1"))
+    assert server_config(file).model_config_list.config[0].name == "tea"
+    file.write_bytes((text % "café").encode("latin-1"))
+    with pytest.raises(InvalidArgument, match=r"line 2: .*Save the file as UTF-8"):
+        server_config(file)

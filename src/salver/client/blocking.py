@@ -172,6 +172,6 @@ def _transport_to(endpoint: Endpoint) -> "GrpcTransport | RestTransport":
 def _snapshot(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _snapshot(member) for name, member in value.items()}
-    if isinstance(value, list):
-        return [_snapshot(element) for element in value] if value and not np.isscalar(value[0]) else value.copy()
+    if isinstance(value, list | tuple):
+        return [_snapshot(element) for element in value] if value and not np.isscalar(value[0]) else list(value)
     return value.copy() if isinstance(value, np.ndarray | bytearray) else value

@@ -1,11 +1,12 @@
 """The forms that a model config can be handed to `reload` in."""
 
+import re
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from salver.errors import InvalidArgument, clip
+from salver.errors import InvalidArgument
 from salver.model.casting import is_message
 from salver.model.files import read_bytes
 from salver.wire.messages import Message, ModelServerConfig
@@ -15,9 +16,11 @@ def server_config(config: Any) -> Message:
     if is_message(config, "tensorflow.serving.ModelServerConfig"):
         return config
     if isinstance(config, PathLike):
-        return _parsed(read_bytes(Path(config)).decode("utf-8-sig", errors="replace"), fspath(config))
+        return _parsed(read_bytes(Path(config)).decode("utf-8-sig", errors="surrogateescape"), fspath(config))
     if isinstance(config, str):
-        return _parsed(config, "The config", " To send a file, pass a pathlib.Path." if "{" not in config else "")
+        if config.strip() and not re.search("[{<]", config):
+            raise InvalidArgument("The text is not a model config. To send a file, pass a pathlib.Path.")
+        return _parsed(config, "The text")
     if isinstance(config, Mapping) and all(isinstance(path, str | PathLike) for path in config.values()):
         models = [
             {"name": str(name), "base_path": fspath(path), "model_platform": "tensorflow"}
@@ -29,10 +32,7 @@ def server_config(config: Any) -> Message:
     )
 
 
-def _parsed(text: str, source: str, hint: str = "") -> Message:
-    from google.protobuf import text_format  # slow to import, and few clients reload
+def _parsed(text: str, source: str) -> Message:
+    from salver.wire.config_text import parse_config  # slow to import, and few clients reload
 
-    try:
-        return text_format.Parse(text, ModelServerConfig())
-    except text_format.ParseError as error:
-        raise InvalidArgument(f"{source} is not a model config: {clip(str(error), 300)}{hint}") from None
+    return parse_config(re.sub(r"\r\n?", "\n", text), ModelServerConfig, f"{source} is not a model config")

@@ -4,7 +4,7 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
@@ -13,6 +13,8 @@ from salver.client.calls import Send
 from salver.client.endpoint import Endpoint, Misdirected
 from salver.client.json_values import parse_reply
 from salver.errors import DeadlineExceeded, SalverError, clip
+
+_Client = TypeVar("_Client", httpx.Client, httpx.AsyncClient)
 
 # Where several errors share a status, the last one listed stands for it.
 _KINDS: list[type[SalverError]] = SalverError.__subclasses__()
@@ -23,7 +25,7 @@ _BY_STATUS = {kind.http_status: kind for kind in _KINDS} | {502: errors.Unavaila
 class RestTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._client = httpx.Client(**_settings(endpoint))
+        self._client = _open(httpx.Client, endpoint)
 
     def send(self, request: Send) -> bytes:
         started, chunks = time.monotonic(), []
@@ -42,7 +44,7 @@ class RestTransport:
 class AsyncRestTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._client = httpx.AsyncClient(**_settings(endpoint))
+        self._client = _open(httpx.AsyncClient, endpoint)
 
     async def send(self, request: Send) -> bytes:
         import asyncio  # here, to spare the blocking client's start-up
@@ -56,13 +58,19 @@ class AsyncRestTransport:
         await self._client.aclose()
 
 
-def _settings(endpoint: Endpoint) -> dict[str, Any]:
-    return {
-        "base_url": endpoint.address,
-        "headers": {"content-type": "application/json", **endpoint.headers},
-        "verify": _tls_context(endpoint),
-        "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
-    }
+def _open(kind: type[_Client], endpoint: Endpoint) -> _Client:
+    try:
+        return kind(
+            base_url=endpoint.address,
+            headers={"content-type": "application/json", **endpoint.headers},
+            verify=_tls_context(endpoint),
+            limits=httpx.Limits(max_connections=100, max_keepalive_connections=100),
+        )
+    except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:  # httpx reads these variables here
+        raise errors.FailedPrecondition(
+            f"Cannot set up a client for {endpoint.address}: {clip(str(error), 200).rstrip('.')}. "
+            "Check the variables HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE, in either letter case."
+        ) from None
 
 
 def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
