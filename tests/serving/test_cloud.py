@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -244,3 +245,11 @@ def test_copies_left_by_a_dead_process_are_swept_and_a_live_one_s_are_not(cache)
     code = "import os, salver.serving.scratch as s; print(s.scratch_folder(), flush=True); os._exit(0)"
     first, second = (subprocess.check_output([sys.executable, "-c", code], text=True).strip() for _ in range(2))
     assert sorted(map(str, cache.glob("models/*/*"))) == sorted([str(mine), second]) and first != second
+
+
+def test_copies_made_after_the_cache_was_emptied_are_not_swept_either(cache):
+    scratch_folder()
+    shutil.rmtree(cache / "models")
+    mine = scratch_folder()
+    subprocess.run([sys.executable, "-c", "import salver.serving.scratch as s; s.scratch_folder()"], check=True)
+    assert mine.is_dir()

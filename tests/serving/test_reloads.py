@@ -140,3 +140,18 @@ async def test_a_label_whose_version_has_gone_does_not_block_later_configs(base)
         await soon(lambda: service.versions() == [2])
         await service.reload(entry("m", base, label("old", 1) + label("new", 2)))
         assert await service.y(label="new") == 2
+
+
+@asynchronous
+async def test_the_labels_of_a_model_that_a_later_reading_adds_are_checked_too(base, caplog):
+    async with serving(entry("m", base)) as service:
+        await service.read_file(entry("m", base), entry("new", base, label("stable", 1) + label("canary", 2)))
+        await soon(lambda: "label stable to version 1 of model new" in caplog.text)
+        assert await service.y(name="new", label="canary") == 2
+
+
+@asynchronous
+async def test_a_policy_that_names_no_version_is_given_as_the_reason(base):
+    async with serving(entry("m", base), reload_patience_seconds=0.05) as service:
+        with pytest.raises(Unknown, match="names no version"):
+            await service.reload(entry("new", base, "model_version_policy { specific {} }"))

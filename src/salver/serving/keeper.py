@@ -89,6 +89,10 @@ class Keeper:
         if not present:
             problem = f"No versions of servable {name} found under base path {entry.base_path}. {instead}"
             return self._report(f"empty {entry.base_path}", problem)
+        if entry.policy.specific == frozenset():
+            return self._report(
+                "no version", f"The policy of servable {name} names no version. Add `versions: N` to it."
+            )
         absent = ", ".join(map(str, entry.policy.absent(present)))
         problem = f"Version {absent} of servable {name}, which its policy names, was not found in {entry.base_path}."
         return self._report(absent, problem if absent else "")

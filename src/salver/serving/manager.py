@@ -1,9 +1,13 @@
 """Keeps the catalog in step with the config: one keeper for each model that it names."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
+from salver.errors import FailedPrecondition, Unknown
 from salver.serving.catalog import Catalog
 from salver.serving.gate import Gate
 from salver.serving.keeper import Keeper
@@ -15,6 +19,7 @@ from salver.serving.settings import ServingSettings
 from salver.serving.tenure import Premises
 from salver.wire.messages import Message, ModelServerConfig
 
+log = logging.getLogger("salver")
 _CLOSING_SECONDS = 10.0  # for loads and calls in progress, which cannot be interrupted
 
 
@@ -25,6 +30,7 @@ class Manager:
         self._premises = Premises(settings, catalog, metrics, Loader(settings, metrics), self._logs.observers_for)
         self._keepers: dict[str, Keeper] = {}  # also of models that have left the config and are still unloading
         self._started = False
+        self._label_checks: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
         self.config = ModelServerConfig(model_config_list={})  # the current one
 
     def install(self, gate: Gate) -> None:
@@ -59,10 +65,18 @@ class Manager:
         self._switch_to(entries)
         if first or not from_file:
             await self._wait_for(added, math.inf if first and from_file else self._settings.reload_patience_seconds)
+            return
+        for entry in added:
+            if entry.labels:
+                check = asyncio.create_task(self._warn_of_labels(entry, self._keepers[entry.name]))
+                self._label_checks.add(check)
+                check.add_done_callback(self._label_checks.discard)
 
     async def close(self) -> None:
         """Stop watching for versions, and unload every model."""
         self._switch_to({})
+        for check in self._label_checks:
+            check.cancel()
         await self._logs.close(_CLOSING_SECONDS)
         if self._keepers:
             await asyncio.wait([keeper.task for keeper in self._keepers.values()], timeout=_CLOSING_SECONDS)
@@ -89,6 +103,15 @@ class Manager:
                 wait.cancel()
         for entry in added:  # a new model's labels could not be checked before it had loaded
             self._check_labels(entry, {})
+
+    async def _warn_of_labels(self, entry: ModelEntry, keeper: Keeper) -> None:
+        """For a new model that no caller waits for, so that only the log can say that a label leads nowhere."""
+        with suppress(Unknown):  # its keeper has logged why it did not load
+            await keeper.until_serving(math.inf)
+            try:
+                self._check_labels(replace(entry, labels=self._catalog.labels[entry.name]), {})
+            except FailedPrecondition as error:
+                log.warning("%s", error)
 
     def _check_labels(self, entry: ModelEntry, before: Mapping[str, int]) -> None:
         check_labels(entry, before, self._catalog.ready(entry.name), self._settings.labels_may_be_unavailable)

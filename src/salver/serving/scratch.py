@@ -17,9 +17,11 @@ _lock = threading.Lock()
 
 def scratch_folder() -> Path:
     """A new, empty one."""
+    root = cache_folder() / "models"
     with _lock:
-        home = _home(cache_folder() / "models")
-    home.mkdir(parents=True, exist_ok=True)  # anyone may empty a cache
+        if not _home(root).is_dir():  # anyone may empty a cache, and the lock goes with the folder
+            _home.cache_clear()
+        home = _home(root)
     return Path(tempfile.mkdtemp(dir=home))
 
 
