@@ -10,10 +10,11 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import salver
 from salver.cli.main import main
-from tests.exporting.support import H5, interface
+from tests.exporting.support import H5, function, interface
 from tests.support.paths import DIGITS, ROOT
 
 MANUAL = (ROOT / "docs/export.md").read_text("utf-8")
@@ -92,3 +93,12 @@ def test_a_malformed_value_gets_an_example(flag, hint, capsys):
 def test_the_digits_example_reads_its_held_out_seven():
     request = json.loads((DIGITS.parent / "request.json").read_bytes())
     assert np.argmax(salver.load(DIGITS).predict({"image": request["instances"]})["logits"]) == 7
+
+
+def test_show_writes_calls_that_work_for_an_export_whose_decoder_is_in_a_loop(checkout, capsys):
+    means = function(lambda pixels: {"mean": tf.reduce_mean(pixels, [1, 2])}, pixels=[None, 2, 2, 3])
+    salver.export(means, "my models", image_bytes=True, classify=True)
+    for signature in "serving_default", "classification":
+        assert main(["show", "my models", "--json", f"--signature={signature}"]) == 0
+        exec(json.loads(capsys.readouterr().out)["commands"]["python"], {})
+        assert "128." in capsys.readouterr().out  # the sample's one grey pixel

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from salver.cli.showing.unlisted_ops import stand_ins
 from salver.errors import InvalidArgument
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FlatGraph, GraphIndex, ancestors
@@ -84,7 +85,7 @@ def _graph_report(meta_graph: Message) -> GraphReport:
         if package := package_for(op):
             packages.setdefault(package, []).append(op)
     # Flattening is the one step whose time grows with the graph, and most graphs need none.
-    index = GraphIndex(meta_graph) if ops & (EXAMPLE_PARSERS | IMAGE_DECODERS) else None
+    index = GraphIndex(meta_graph, stand_ins(meta_graph)) if ops & (EXAMPLE_PARSERS | IMAGE_DECODERS) else None
     signatures = {
         name: _signature_report(signature, index)
         for name, signature in callable_signatures(meta_graph.signature_def).items()
@@ -97,7 +98,7 @@ def _signature_report(signature: Signature, index: GraphIndex | None) -> Signatu
     takes_strings = any(spec.dtype == "string" for spec in signature.inputs.values())
     # Early exporters misstate the input of a classify or regress signature.
     if index is not None and (takes_strings or signature.method_name != PREDICT_METHOD):
-        with suppress(InvalidArgument):  # a signature that names absent tensors still gets its table
+        with suppress(InvalidArgument, LookupError, ValueError):  # a malformed graph still gets its table
             graph = FlatGraph(index, signature)
             examples, images = (_inputs_reaching(graph, ops) for ops in (EXAMPLE_PARSERS, IMAGE_DECODERS))
             return SignatureReport(signature, parsed_features(graph), examples, images)
