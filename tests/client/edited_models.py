@@ -12,7 +12,7 @@ def write_edited(folder, edit, source=ASSORTED / "1"):
     shutil.copytree(source, staging)
     model = SavedModel.FromString((staging / "saved_model.pb").read_bytes())
     edit(model.meta_graphs[0])
-    (staging / "saved_model.pb").write_bytes(model.SerializeToString())
+    (staging / "saved_model.pb").write_bytes(model.SerializeToString(deterministic=True))
     return staging.rename(folder)
 
 

@@ -18,9 +18,14 @@ from tests.support.server import Server
 
 
 @pytest.fixture(scope="module")
-def changing():
-    """A server whose config each test replaces."""
-    with Server("--model_name=first", f"--model_base_path={ASSORTED}") as server:
+def changing(tmp_path_factory):
+    """A server whose config each test replaces. It starts with their graphs, so that none needs a trial process."""
+    folder = tmp_path_factory.mktemp("graphs")
+    edits = [echo_as(dtype) for dtype in ("float32", "int8", "int16", "int32", "int64")]
+    for number, edit in enumerate([*edits, echo_as("string", input_alias="text"), echo_as("int32", output_alias="z")]):
+        write_edited(folder / f"echo{number}", edit)
+    (folder / "assorted").symlink_to(ASSORTED)
+    with Server(folder) as server:
         yield server
 
 
