@@ -2,7 +2,38 @@
 
 import pytest
 
-from salver.engines.children import free_memory
+from salver.engines.children import Ending, free_memory
+from salver.engines.loaded import open_model
+from salver.engines.settings import EngineSettings
+from salver.engines.trial import require_trials, waive_trials
+from salver.errors import SalverError
+from tests.support.tiny_models import FLOAT, op, placeholder, write_model
+
+
+def test_only_a_graph_that_is_new_to_a_process_with_callers_is_tried(tmp_path, monkeypatch):
+    tried = []
+
+    def child(module, job, environment):
+        tried.append(job[0].name)
+        return Ending(1, "")
+
+    def load(name, graph, operation="Neg"):
+        nodes = [placeholder("x"), op("y", operation, "x", T=FLOAT), op(f"graph_{graph}", "NoOp")]
+        open_model(write_model(tmp_path / name, nodes), EngineSettings()).close()
+
+    monkeypatch.setattr("salver.engines.trial.run_child", child)
+    load("at start-up", graph=1)
+    require_trials(server := object())
+    try:
+        load("retrained", graph=1)
+        load("new", graph=2)
+        for name in ("unloadable", "still unloadable"):
+            with pytest.raises(SalverError, match="not registered"):
+                load(name, graph=3, operation="NoSuchOp")
+    finally:
+        waive_trials(server)
+    load("after the server", graph=4)
+    assert tried == ["new", "unloadable", "still unloadable"]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from starlette.websockets import WebSocketDisconnect
 import salver
 from salver.api.rest_asgi import request_in
 from salver.errors import InvalidArgument
+from tests.reliability.faults_support import write_crasher
 from tests.server.support import Gate, run
 from tests.support.paths import ROOT
 from tests.support.server import PATIENCE, eventually
@@ -240,6 +241,15 @@ def test_with_no_lifespan_a_broken_model_harms_no_other(mount, tmp_path):
     client = TestClient(mount(tmp_path, max_num_load_retries=0))
     assert client.post("/ml/v1/models/good:predict", json=ONE).json() == {"predictions": [2.0]}
     assert "It did not load" in client.post("/ml/v1/models/bad:predict", json=ONE).json()["error"]
+
+
+def test_a_new_graph_that_crashes_tensorflow_does_not_take_the_host_with_it(mount, tmp_path):
+    write_scaler(tmp_path / "m/1", 2)
+    client = TestClient(mount(tmp_path, max_num_load_retries=0))
+    assert client.get("/ml/readyz").status_code == 200
+    write_crasher(tmp_path / "m/2")
+    eventually(lambda: "crashed TensorFlow in a trial process" in client.get("/ml/v1/models/m").text)
+    assert client.post("/ml/v1/models/m:predict", json=ONE).json() == {"predictions": [2.0]}
 
 
 def test_a_request_does_not_wait_for_ever_for_a_first_version(mount, tmp_path):

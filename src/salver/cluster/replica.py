@@ -17,7 +17,6 @@ from salver.api.grpc_methods import GrpcMethods
 from salver.api.rest_asgi import Receive, RestApp, Scope, Send
 from salver.api.sizes import check_size
 from salver.api.tf_serving.grpc import RELOAD
-from salver.engines.trial import require_trials
 from salver.errors import SalverError, Unimplemented
 from salver.server.arguments import Arguments
 from salver.server.configure import configure
@@ -43,7 +42,7 @@ class Replica:
         api = replace(settings.api, metrics_path=None, console=False, admin_refusal=_ONE_OF_MANY)
         self._instance = instance = Instance(replace(settings, api=api))
         await instance.apply(settings.models)
-        require_trials()
+        await instance.open()
         if settings.config_file and settings.config_poll_seconds:
             self._following = asyncio.create_task(
                 follow_config_file(settings.config_file, settings.config_poll_seconds, instance)

@@ -9,7 +9,7 @@ from salver.engines.op_libraries import load_ops
 from salver.engines.plan import Plan, Route, Tensors
 from salver.engines.session import Session, registered_ops
 from salver.engines.settings import EngineSettings, usable_cpus
-from salver.engines.trial import try_out
+from salver.engines.trial import tried_first
 from salver.errors import FailedPrecondition, NotFound, SalverError, clip, listing
 from salver.graph.facts import Facts, facts_about
 from salver.graph.flat import GraphIndex
@@ -101,12 +101,12 @@ def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
         load_ops(source)
     meta_graph = pick_meta_graph(read_saved_model(folder), settings.tags)
     require_variables(folder, meta_graph)
-    try_out(folder, settings)
     known_ops = registered_ops()
-    try:
-        session = Session(folder, settings.tags, settings.config_proto())
-    except SalverError as error:
-        raise _load_error(error, folder, meta_graph, known_ops) from None
+    with tried_first(folder, settings):
+        try:
+            session = Session(folder, settings.tags, settings.config_proto())
+        except SalverError as error:
+            raise _load_error(error, folder, meta_graph, known_ops) from None
     index, signatures = GraphIndex(meta_graph, known_ops), callable_signatures(meta_graph.signature_def)
     facts = {name: facts_about(index, signature) for name, signature in signatures.items()}
     return LoadedModel(folder, settings, session, "tensorflow", meta_graph.signature_def, facts)

@@ -5,7 +5,8 @@ Variables have checksums, but a graph has none, and one wrong bit in it can make
 
 import hashlib
 import signal
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from salver.engines.children import free_memory, run_child
@@ -17,32 +18,46 @@ _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.
 _BASE_BYTES, _COPIES_OF_THE_MODEL = 400 << 20, 4
 _MAX_REMEMBERED = 10_000
 _passed: set[bytes] = set()  # digests of graphs; a retrained model often has the graph of the last
-_required = False
+_servers: set[object] = set()  # those in this process that have callers
 
 
-def require_trials() -> None:
-    """From now on, in this process. Until there are callers to lose, a trial would only delay the start."""
-    global _required
-    _required = True
+def require_trials(server: object) -> None:
+    """Of every load in this process. Until there are callers to lose, a trial would only delay the start."""
+    _servers.add(server)
 
 
-def try_out(folder: Path, settings: EngineSettings) -> None:
-    """Raises only if the model crashes. Any other fault is for the real load to report."""
-    if not _required:
-        return
+def waive_trials(server: object) -> None:
+    _servers.discard(server)
+
+
+@contextmanager
+def tried_first(folder: Path, settings: EngineSettings) -> Iterator[None]:
+    """For around the real load, which reports any fault but a crash. A graph that has loaded here needs no trial."""
+    digest = None
     with suppress(OSError):  # a machine with no room for a child must still be able to load
-        if (digest := _graph_digest(folder)) in _passed or _bytes_needed(folder) > free_memory():
-            return
-        # The GPU's memory is the server's.
-        status, output = run_child("salver.engines.trial_run", (folder, settings), {"CUDA_VISIBLE_DEVICES": ""})
-        if -status in _CRASHES:
-            fatal = next((line.partition("] ")[2] for line in output.splitlines() if line.startswith("F")), "")
-            raise DataLoss(
-                f"{folder} crashed TensorFlow in a trial process ({clip(fatal, 300) or signal.Signals(-status).name}). "
-                "Its graph is probably damaged: copy or export it again."
-            )
-        if status == 0 and len(_passed) < _MAX_REMEMBERED:
-            _passed.add(digest)
+        digest = _graph_digest(folder)
+        if _servers and digest not in _passed and _bytes_needed(folder) <= free_memory() and _passes(folder, settings):
+            _remember(digest)  # even if the real load fails, and is retried
+    yield
+    _remember(digest)
+
+
+def _remember(digest: bytes | None) -> None:
+    if digest is not None and len(_passed) < _MAX_REMEMBERED:
+        _passed.add(digest)
+
+
+def _passes(folder: Path, settings: EngineSettings) -> bool:
+    """Raises if the model crashes."""
+    # The GPU's memory is the server's.
+    status, output = run_child("salver.engines.trial_run", (folder, settings), {"CUDA_VISIBLE_DEVICES": ""})
+    if -status in _CRASHES:
+        fatal = next((line.partition("] ")[2] for line in output.splitlines() if line.startswith("F")), "")
+        raise DataLoss(
+            f"{folder} crashed TensorFlow in a trial process ({clip(fatal, 300) or signal.Signals(-status).name}). "
+            "Its graph is probably damaged: copy or export it again."
+        )
+    return status == 0
 
 
 def _bytes_needed(folder: Path) -> int:

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 from salver.api.protocols import Protocols
+from salver.engines.trial import require_trials, waive_trials
 from salver.rollout.rollouts import Rollouts
 from salver.server.interpreter import suit_interpreter_to_serving
 from salver.server.listeners.choice import Listener, grpc_listeners, rest_listeners
@@ -37,7 +38,8 @@ class Instance:
         self._closed = grpc_listeners(protocols.grpc, network) + rest_listeners(protocols.rest, network)
 
     async def open(self) -> list[str]:
-        """Returns the names of the models."""
+        """Call it before the first request, even with no listeners. Returns the names of the models."""
+        require_trials(self)
         for listener in self._closed:
             await listener.start()
             self._open.append(listener)
@@ -58,3 +60,4 @@ class Instance:
         if self.protocols.flush_spans is not None:
             await self.protocols.flush_spans()
         await asyncio.wait([asyncio.create_task(self.service.manager.close())], timeout=_UNLOAD_SECONDS)
+        waive_trials(self)

@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 import uvloop
 
-from salver.engines.trial import require_trials
 from salver.errors import SalverError, clip
 from salver.server.flags import ALL_INTERFACES, Program
 from salver.server.interpreter import limit_arenas
@@ -80,7 +79,6 @@ async def until_signalled(work: Coroutine[Any, Any, None], impatient: bool = Fal
 async def _run(server: Server, settings: ServerSettings) -> None:
     with reserved(settings.network):
         await server.load(settings.models)
-    require_trials()
     names = await server.open()
     _log_addresses(settings.network)
     if settings.api.console and settings.network.rest_port:

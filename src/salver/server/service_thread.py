@@ -119,6 +119,7 @@ class ServiceThread:
                 if await asyncio.wrap_future(self._loaded) is not None:  # that was the first to fail, of several
                     while not all(await self._instance.service.peers.ask("settled")):
                         await asyncio.sleep(_SETTLING_SECONDS)
+        await self._instance.open()
         self._answering.set()
 
     async def _answer(self, request: RestRequest) -> Reply:

@@ -58,7 +58,6 @@ class Supervisor:
         self._file_config = config
 
     async def open(self) -> list[str]:
-        await self._group.ask("require_trials")
         names: list[list[str]] = await asyncio.gather(*(worker.call("open") for worker in self._workers.values()))
         self._keepers = [asyncio.create_task(self._keep(slot)) for slot in self._workers]
         return names[0]

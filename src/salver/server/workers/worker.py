@@ -69,7 +69,8 @@ class _Worker:
 
 
 async def _require_trials() -> None:
-    require_trials()
+    """A replacement has no callers yet, but its server has."""
+    require_trials("the other workers")
 
 
 async def _ping() -> None:
