@@ -6,7 +6,11 @@ from contextlib import contextmanager, suppress
 
 import grpc
 import httpx
+import numpy as np
 import pytest
+import tritonclient.grpc
+import tritonclient.http
+from tritonclient.utils import InferenceServerException
 
 from salver.wire.messages import GetModelStatusRequest
 from tests.support.conformance import cases, check_grpc, check_rest
@@ -108,6 +112,37 @@ def test_refusals_keep_their_code_and_advice(channel, method, size, code, advice
 def test_health_checks_reach_a_replica(http, channel):
     assert http.get("/readyz").json() == {"status": "ok"}
     assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PATIENCE) == b"\x08\x01"  # SERVING
+
+
+@pytest.mark.parametrize("triton", [tritonclient.grpc, tritonclient.http], ids=["grpc", "rest"])
+def test_tritons_client_speaks_open_inference(ports, http, triton):
+    if triton is tritonclient.grpc:
+        client = triton.InferenceServerClient(f"127.0.0.1:{ports[0]}", channel_args=[("grpc.enable_http_proxy", 0)])
+    else:
+        client = triton.InferenceServerClient(f"127.0.0.1:{ports[1]}", network_timeout=PATIENCE)
+
+    def infer(model, x, datatype="FP32", **options):
+        tensor = triton.InferInput("x", list(x.shape), datatype).set_data_from_numpy(x)
+        return client.infer(model, [tensor], **options).as_numpy("y").tolist()
+
+    with client:
+        assert client.is_server_live() and client.is_server_ready()
+        assert client.is_model_ready("steady", "1") and not client.is_model_ready("absent")
+        for described in (client.get_model_metadata("steady"), client.get_model_config("steady")):
+            assert "tensorflow_savedmodel" in str(described)
+        assert "salver" in str(client.get_server_metadata()) and "steady" in str(client.get_model_repository_index())
+        compression = "compression_algorithm" if triton is tritonclient.grpc else "request_compression_algorithm"
+        for size, options in ((3, {}), (100_000, {compression: "gzip"})):  # the larger is read on a thread
+            assert infer("steady", np.ones(size, np.float32), **options) == [2] * size
+        assert infer("assorted:echo_string", np.array([b"\xff\0"], object), "BYTES") == [b"\xff\0"]
+        refusals = {
+            "absent": lambda: infer("absent", np.ones(1, np.float32)),
+            "max_request_bytes": lambda: infer("steady", np.ones(9 << 18, np.float32)),
+            "change the model config": lambda: client.load_model("steady"),
+        }
+        for advice, refused in refusals.items():
+            with pytest.raises(InferenceServerException, match=advice):
+                refused()
 
 
 def test_a_new_version_is_picked_up_with_no_failed_request(http, storage):
