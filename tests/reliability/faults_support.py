@@ -53,6 +53,13 @@ def worker_process(server, slot):
     return psutil.Process(int(re.findall(rf"Started worker {slot}, process (\d+)", server.log)[-1]))
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 @contextmanager
 def checked_traffic(server, model="good"):
     """Calls over both protocols from before the block until after it. A failed or wrong one fails the test."""

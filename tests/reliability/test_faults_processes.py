@@ -10,6 +10,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -18,6 +19,7 @@ from salver.server.workers.watchdog import IDLE_CHECKS, has_hung
 from tests.reliability.faults_support import (
     GOOD_FACTOR,
     checked_traffic,
+    has_ended,
     over_grpc,
     over_rest,
     status,
@@ -27,9 +29,9 @@ from tests.reliability.faults_support import (
 )
 from tests.server.support import RELOAD, call, reload_request
 from tests.support.paths import LEGACY
-from tests.support.server import Server, eventually
+from tests.support.server import PATIENCE, Server, eventually, is_open
 from tests.support.service import asynchronous
-from tests.support.tiny_models import copy_at_once, write_scaler
+from tests.support.tiny_models import copy_at_once, remove_at_once, write_scaler
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, and Linux's way to share a port")
 
@@ -64,10 +66,18 @@ def test_a_race_that_is_killed_or_stopped_costs_only_speed(tmp_path):
 
 def connected_to(worker, server):
     """The server, as a client sees it whose REST and gRPC connections this worker holds."""
-    client = copy.copy(server)
-    for name, port, ask in (("http", server.rest_port, over_rest), ("channel", server.grpc_port, over_grpc)):
-        while ask(client, "good") and not any(c.raddr and c.laddr.port == port for c in worker.net_connections()):
-            vars(client).pop(name).close()
+
+    def holds(port):
+        return any(c.status == psutil.CONN_ESTABLISHED and c.laddr.port == port for c in worker.net_connections())
+
+    client, one = copy.copy(server), httpx.Limits(max_connections=1, keepalive_expiry=None)  # a second could go astray
+    while True:
+        client.http = httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False, limits=one)
+        if over_rest(client, "good") and holds(server.rest_port):
+            break
+        client.http.close()
+    while over_grpc(client, "good") and not holds(server.grpc_port):
+        vars(client).pop("channel").close()
     return client
 
 
@@ -83,6 +93,7 @@ def test_a_worker_that_is_killed_or_hangs_loses_only_its_own_calls(tmp_path):
             assert status(client, "good", 1) == ("AVAILABLE", "")
             eventually(lambda: "Worker 0 is serving again" in server.log)
 
+            remove_at_once(good / "2")  # the next replacement need not try it too
             worker_process(server, 0).suspend()
             assert call(client.channel, RELOAD, reload_request(good=good, second=good / "1")) == b"\n\x00"
             assert status(client, "second", 1) == ("AVAILABLE", "")
@@ -91,6 +102,11 @@ def test_a_worker_that_is_killed_or_hangs_loses_only_its_own_calls(tmp_path):
         replaced = connected_to(worker_process(server, 0), server)
         with closing(replaced.http), replaced.channel:
             assert over_rest(replaced, "second") == GOOD_FACTOR
+
+        workers = [worker_process(server, slot) for slot in (0, 1)]
+        server.process.kill()  # and with no supervisor, no worker stays
+        eventually(lambda: all(map(has_ended, workers)))
+        assert not is_open(server.grpc_port) and "Traceback" not in server.log
 
 
 @pytest.mark.parametrize(
