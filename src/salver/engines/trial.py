@@ -30,6 +30,15 @@ def waive_trials(server: object) -> None:
     _servers.discard(server)
 
 
+def passed_graphs() -> set[bytes]:
+    return set(_passed)
+
+
+def accept_graphs(digests: set[bytes]) -> None:
+    """Those that have passed in another process with the same settings."""
+    _passed.update(digests)
+
+
 @contextmanager
 def tried_first(folder: Path, settings: EngineSettings) -> Iterator[None]:
     """For around the real load, which reports any fault but a crash. A graph that has loaded here needs no trial."""

@@ -15,7 +15,10 @@ _CHECK_EVERY = 0.05  # seconds
 
 async def catch_up(worker: Member, group: Group, file_config: bytes) -> None:
     """Until it serves what the others do. A model that is broken for them too does not keep it out."""
-    await worker.call("require_trials")  # or a version that the others have refused would crash it
+    passed: set[bytes] = set()
+    with suppress(Unavailable):  # there are no others
+        passed = passed.union(*await group.ask("passed_graphs"))
+    await worker.call("require_trials", passed)  # or a version that the others have refused would crash it
     models = ModelServerConfig.FromString(file_config).model_config_list.config
     if any(model.HasField("logging_config") for model in models):
         # Only a file can turn request logs on, and they outlast any reload call that came after it.

@@ -9,7 +9,7 @@ from typing import Any
 import uvloop
 
 from salver.engines.loaded import LoadedModel
-from salver.engines.trial import require_trials
+from salver.engines.trial import accept_graphs, passed_graphs, require_trials
 from salver.errors import clip, listing
 from salver.server.instance import Instance
 from salver.server.interpreter import limit_arenas
@@ -46,7 +46,12 @@ class _Supervised:
 class _Worker:
     def __init__(self, slot: int) -> None:
         self._slot = slot
-        self._operations: Operations = {"configure": self._configure, "ping": _ping, "require_trials": _require_trials}
+        self._operations: Operations = {
+            "configure": self._configure,
+            "ping": _ping,
+            "passed_graphs": _passed_graphs,
+            "require_trials": _require_trials,
+        }
         self._instance: Instance | None = None
 
     async def run(self, end: socket.socket) -> None:
@@ -68,8 +73,13 @@ class _Worker:
             self._watching = asyncio.create_task(_warn_of_state(instance.service.catalog))
 
 
-async def _require_trials() -> None:
+async def _passed_graphs() -> set[bytes]:
+    return passed_graphs()
+
+
+async def _require_trials(passed_elsewhere: set[bytes]) -> None:
     """A replacement has no callers yet, but its server has."""
+    accept_graphs(passed_elsewhere)
     require_trials("the other workers")
 
 
