@@ -19,10 +19,10 @@ from salver.api.sizes import check_size
 from salver.api.tf_serving.grpc import RELOAD
 from salver.errors import SalverError, Unimplemented
 from salver.server.arguments import Arguments
+from salver.server.config_polling import follow_config_file
 from salver.server.configure import configure
 from salver.server.instance import Instance
 from salver.server.logs import start_logging
-from salver.server.process import follow_config_file
 
 _ONE_OF_MANY = (
     "On Ray, a reload or an admin call would reach one replica of many. Put a model_config_file on shared storage, "
@@ -43,10 +43,7 @@ class Replica:
         self._instance = instance = Instance(replace(settings, api=api))
         await instance.apply(settings.models)
         await instance.open()
-        if settings.config_file and settings.config_poll_seconds:
-            self._following = asyncio.create_task(
-                follow_config_file(settings.config_file, settings.config_poll_seconds, instance)
-            )
+        self._following = asyncio.create_task(follow_config_file(settings, instance.apply))
         self._rest, methods = RestApp(instance.protocols.rest), instance.protocols.grpc
         methods.unary[RELOAD] = methods.unary[RELOAD]._replace(handler=_refuse_reload)
         for path in methods.unary:  # Ray looks a gRPC method up as an attribute, by its bare name

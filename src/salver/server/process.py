@@ -4,24 +4,18 @@ import asyncio
 import logging
 import signal
 from collections.abc import Coroutine
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import quote
 
 import uvloop
 
-from salver.errors import SalverError, clip
-from salver.server.flags import ALL_INTERFACES, Program
+from salver.server.announcements import announce
+from salver.server.config_polling import follow_config_file
 from salver.server.interpreter import limit_arenas
-from salver.server.ports import address, reserved
-from salver.server.settings import NetworkSettings, ServerSettings
+from salver.server.ports import reserved
+from salver.server.settings import ServerSettings
 from salver.server.signals import STOP_SIGNALS, exit_now
-from salver.serving.config_files import read_config
-from salver.wire.messages import ModelServerConfig
 
 _logger = logging.getLogger("salver")
-_MAX_ANNOUNCED = 50
 
 
 class Server(Protocol):
@@ -79,60 +73,6 @@ async def until_signalled(work: Coroutine[Any, Any, None], impatient: bool = Fal
 async def _run(server: Server, settings: ServerSettings) -> None:
     with reserved(settings.network):
         await server.load(settings.models)
-    names = await server.open()
-    _log_addresses(settings.network)
-    if settings.api.console and settings.network.rest_port:
-        _logger.info("The console is at %s/", _rest_url(settings.network))
-    if settings.program is Program.SALVER:
-        with suppress(OSError, UnicodeError):  # whatever stdout is, the server goes on
-            print(_announcement(names, settings.network), flush=True)
-    if settings.config_file and settings.config_poll_seconds:
-        await follow_config_file(settings.config_file, settings.config_poll_seconds, server)
+    announce(await server.open(), settings)
+    await follow_config_file(settings, server.apply)
     await asyncio.Event().wait()
-
-
-async def follow_config_file(path: Path, seconds: float, server: Server) -> None:
-    """As upstream does, apply the file even when it is unchanged: it has the last word over the reload call."""
-    reported = ""
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            config = await asyncio.to_thread(read_config, path, ModelServerConfig)
-            await server.apply(config.SerializeToString(deterministic=True))
-        except SalverError as error:
-            if str(error) != reported:
-                _logger.error("The model config file was not applied. %s", error)
-            reported = str(error)
-        else:
-            reported = ""
-
-
-def _log_addresses(network: NetworkSettings) -> None:
-    """Scripts wait for these lines, so they are upstream's to the letter."""
-    if network.grpc_port:
-        _logger.info("Running gRPC ModelServer at %s ...", address(network.host, network.grpc_port))
-    if network.grpc_socket:
-        _logger.info("Running gRPC ModelServer at UNIX socket %s ...", network.grpc_socket)
-    if network.rest_port:
-        _logger.info("Exporting HTTP/REST API at:localhost:%d ...", network.rest_port)
-
-
-def _host_to_call(network: NetworkSettings) -> str:
-    return "localhost" if network.host in (ALL_INTERFACES, "0.0.0.0", "::") else network.host
-
-
-def _rest_url(network: NetworkSettings) -> str:
-    return f"{'https' if network.rest_tls else 'http'}://{address(_host_to_call(network), network.rest_port)}"
-
-
-def _announcement(names: list[str], network: NetworkSettings) -> str:
-    rest = f"{_rest_url(network)}/v1/models"
-    grpc = address(_host_to_call(network), network.grpc_port) if network.grpc_port else f"unix:{network.grpc_socket}"
-    lines = []
-    for name in names[:_MAX_ANNOUNCED]:
-        places = [f"{rest}/{quote(name, safe='')}"] if network.rest_port else []
-        places += [f"{grpc} (gRPC)"] if network.grpc_port or network.grpc_socket else []
-        lines.append(f"Serving {clip(name)} at {' and '.join(places)}")
-    if len(names) > _MAX_ANNOUNCED:
-        lines.append(f"and {len(names) - _MAX_ANNOUNCED} more")
-    return "\n".join(lines) or "Serving no models yet"

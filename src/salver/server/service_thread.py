@@ -19,8 +19,8 @@ from salver.api.access import as_salver_error
 from salver.api.rest import RestApi
 from salver.api.rest_messages import Reply, RestRequest
 from salver.errors import SalverError, Unavailable
+from salver.server.config_polling import follow_config_file
 from salver.server.instance import Instance
-from salver.server.process import follow_config_file
 from salver.server.settings import ServerSettings
 
 _logger = logging.getLogger("salver")
@@ -109,8 +109,7 @@ class ServiceThread:
             error = as_salver_error(failure)
             _logger.error("%s", error)
         self._loaded.set_result(error)
-        if settings.config_file and settings.config_poll_seconds:
-            await follow_config_file(settings.config_file, settings.config_poll_seconds, self._instance)
+        await follow_config_file(settings, self._instance.apply)
 
     async def _hold_requests(self) -> None:
         """Until each model serves or has failed, but no longer than one request may take."""

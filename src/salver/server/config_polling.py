@@ -1,0 +1,31 @@
+"""Reading the model config file again, at the interval that the operator set."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from salver.errors import SalverError
+from salver.server.settings import ServerSettings
+from salver.serving.config_files import read_config
+from salver.wire.messages import ModelServerConfig
+
+_logger = logging.getLogger("salver")
+
+
+async def follow_config_file(settings: ServerSettings, apply: Callable[[bytes], Awaitable[None]]) -> None:
+    """Until it is cancelled, or not at all if polling is off.
+
+    As upstream does, it applies the file even when that is unchanged: the file has the last word over the reload call.
+    """
+    reported = ""
+    while settings.config_file and settings.config_poll_seconds:
+        await asyncio.sleep(settings.config_poll_seconds)
+        try:
+            config = await asyncio.to_thread(read_config, settings.config_file, ModelServerConfig)
+            await apply(config.SerializeToString(deterministic=True))
+        except SalverError as error:
+            if str(error) != reported:
+                _logger.error("The model config file was not applied. %s", error)
+            reported = str(error)
+        else:
+            reported = ""
