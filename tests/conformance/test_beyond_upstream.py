@@ -16,8 +16,9 @@ from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
 from salver.errors import SalverError
 from salver.wire.messages import SavedModel
-from tests.support.paths import ASSORTED, LEGACY, needs_upstream
+from tests.support.paths import ASSORTED, needs_upstream
 from tests.support.server import Server
+from tests.support.tiny_models import write_scaler
 
 
 def predict(server, model, inputs, outputs=(), signature=""):
@@ -37,9 +38,9 @@ def jpeg():
     return file.getvalue()
 
 
-def test_a_request_with_no_name_goes_to_the_only_model(server):
-    with Server(LEGACY / "models/mnist_like") as alone:
-        assert predict(alone, "", {"image": np.zeros((1, 784), np.float32)}).keys() == {"logits"}
+def test_a_request_with_no_name_goes_to_the_only_model(server, tmp_path):
+    with Server(write_scaler(tmp_path / "1", 2)) as alone:
+        assert predict(alone, "", {"x": np.float32([3])}) == {"y": [6]}
     assert predict(server, "", {}).startswith("INVALID_ARGUMENT: Missing ModelSpec. The models served are: assorted")
     assert "ModelSpec has no name specified" in predict(server, "", {}, signature="s")
 

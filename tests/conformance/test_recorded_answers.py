@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import PurePosixPath
 
 import pytest
 
@@ -19,8 +20,13 @@ def test_grpc(server, name):
     check_grpc(server.channel, GRPC[name])
 
 
-def test_with_every_speed_up_on_and_many_callers_at_once(all_models):
-    with Server(all_models, "--engine=openvino") as fast, ThreadPoolExecutor(16) as callers:
+def test_with_every_speed_up_on_and_many_callers_at_once(all_models, tmp_path):
+    (models := tmp_path / "models").mkdir()
+    for name in {PurePosixPath(case["model"]).name for case in (*REST.values(), *GRPC.values())}:
+        (models / name).symlink_to(all_models / name)
+    # In the shared cache, it would wait while the shared server races these one by one, at the lowest priority.
+    own_cache = {"SALVER_CACHE_DIR": str(tmp_path / "cache")}
+    with Server(models, "--engine=openvino", env=own_cache) as fast, ThreadPoolExecutor(16) as callers:
         checks = [partial(check_rest, fast.http, case) for case in REST.values()]
         checks += [partial(check_grpc, fast.channel, case) for case in GRPC.values()]
         list(callers.map(lambda check: check(), [check for check in checks for _ in range(6)]))

@@ -28,8 +28,9 @@ from tests.server.support import (
     run,
     write_ssl_config,
 )
-from tests.support.paths import ASSORTED, DIGITS
+from tests.support.paths import ASSORTED
 from tests.support.server import PATIENCE, SALVER_SERVE, Server, eventually, free_port, is_open
+from tests.support.service import config_text, entry
 
 
 def test_tensorflow_model_server_as_its_docker_image_starts_it():
@@ -74,15 +75,29 @@ def test_salver_serve_fails_at_once_without_a_model(tmp_path, content, phrase):
     assert result.stderr.splitlines()[-1].startswith("salver serve: ") and phrase in result.stderr.splitlines()[-1]
 
 
-def test_salver_serve_says_where_a_relative_version_folder_is_served(tmp_path):
+@pytest.fixture(scope="module")
+def unusual(tmp_path_factory):
+    """Started on one version, by a relative path that is not ASCII, with an X.509 v1 certificate."""
+    folder, identity = tmp_path_factory.mktemp("unusual"), Identity("localhost")
     for version in ("1", "2"):
-        shutil.copytree(DIGITS / "1", tmp_path / "мои цифры" / version)
-    with Server("мои цифры/1", cwd=tmp_path) as server:
-        line = eventually(
-            lambda: [line for line in server.log.splitlines() if line.startswith("Serving мои цифры at ")]
-        )
-        statuses = server.http.get(line[0].split()[4]).json()["model_version_status"]
-        assert [(status["version"], status["state"]) for status in statuses] == [("1", "AVAILABLE")]
+        shutil.copytree(ASSORTED / "1", folder / "мои цифры" / version)
+    write_ssl_config(folder / "ssl", identity.key, certificate := as_version_1(identity))
+    with Server("мои цифры/1", "--ssl_config_file=ssl", cwd=folder) as server:
+        server.credentials = grpc.ssl_channel_credentials(certificate)
+        yield server
+
+
+def test_salver_serve_says_where_a_relative_version_folder_is_served(unusual):
+    line = eventually(lambda: [line for line in unusual.log.splitlines() if line.startswith("Serving мои цифры at ")])
+    statuses = unusual.http.get(line[0].split()[4]).json()["model_version_status"]
+    assert [(status["version"], status["state"]) for status in statuses] == [("1", "AVAILABLE")]
+
+
+def test_an_x509_v1_certificate_is_served(unusual):
+    options = [*NO_PROXY, ("grpc.ssl_target_name_override", "localhost")]
+    with grpc.secure_channel(unusual.grpc_address, unusual.credentials, options) as channel:
+        assert echoed(call(channel, PREDICT, echo_request([1.5], "мои цифры"))) == [1.5]
+    assert unusual.http.get("/readyz").status_code == 200  # REST stays plain without --rest_api_tls
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -131,7 +146,7 @@ def test_the_config_file_is_followed(tmp_path):
         (tmp_path / "next").rename(tmp_path / "models.config")
 
     def config(name):
-        return f'model_config_list {{ config {{ name: "{name}" base_path: "{DIGITS}" model_platform: "tensorflow" }} }}'
+        return config_text(entry(name, ASSORTED)).rstrip()
 
     def served():
         return server.http.get("/v1/models").json()["models"]
@@ -144,17 +159,6 @@ def test_the_config_file_is_followed(tmp_path):
         write(config("new"))
         eventually(lambda: served() == ["new"])
         assert server.log.count("Invalid protobuf file") == 1
-
-
-def test_an_x509_v1_certificate_is_served(tmp_path):
-    server_identity = Identity("localhost")
-    certificate = as_version_1(server_identity)
-    flag = f"--ssl_config_file={write_ssl_config(tmp_path / 'ssl', server_identity.key, certificate)}"
-    with Server(ASSORTED, flag) as server:
-        options = [*NO_PROXY, ("grpc.ssl_target_name_override", "localhost")]
-        with grpc.secure_channel(server.grpc_address, grpc.ssl_channel_credentials(certificate), options) as channel:
-            assert echoed(call(channel, PREDICT, echo_request([1.5]))) == [1.5]
-        assert server.http.get("/readyz").status_code == 200  # REST stays plain without --rest_api_tls
 
 
 def test_a_unix_socket_alone_replaces_a_stale_one_but_not_a_live_one():
