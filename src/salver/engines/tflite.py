@@ -159,4 +159,5 @@ def _all_tensors(model: Any) -> Iterator[Any]:
 def _facts(model: Any) -> Facts:
     ops = {code.BuiltinCode() for code in map(model.OperatorCodes, range(model.OperatorCodesLength()))}
     remembers = any(tensor.IsVariable() for tensor in _all_tensors(model))
-    return Facts(pure=not remembers and not ops & _IMPURE, writes_state=remembers or bool(ops & _WRITERS))
+    writes = remembers or bool(ops & _WRITERS)
+    return Facts(pure=not remembers and not ops & _IMPURE, writes_state=writes, parses_examples=False)

@@ -38,7 +38,7 @@ class Facts:
     bounded: bool = False  # the size of the input limits the work
     dense: bool = False  # has matrix products or convolutions
     decodes_images: bool = False
-    parses_examples: bool = False
+    parses_examples: bool = True
     # The shapes that the graph states for its inputs, if requests that fit them can share a run.
     row_shapes: Mapping[str, tuple[int, ...] | None] | None = None
     needs: Mapping[str, frozenset[str]] = field(default_factory=dict)  # input aliases, by output alias

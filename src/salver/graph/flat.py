@@ -261,7 +261,9 @@ class FlatGraph:
         name, output_name, index = [*reference.split(":"), "0"][:3]
         proto = scope.protos[name]
         op_def, port = self.index.op_def(proto.op), int(index)
-        for output in op_def.output_arg if op_def else ():
+        if op_def is None:  # a SavedModel does not list the ops of its loops and branches, and `show` has no registry
+            return name, port
+        for output in op_def.output_arg:
             if output.name == output_name:
                 return name, port
             port += len(_dtypes(Node(name, proto.op, proto, op_def), output))

@@ -36,9 +36,9 @@ def models_in(folder: Path) -> list[Path]:
 
 def find_model(path: Path, version: int | None = None) -> Path:
     """The folder of a model, given that folder, its `saved_model.pb`, or a base path of versions."""
-    if path.is_file() and path.name in ("saved_model.pb", "saved_model.pbtxt"):
-        path = path.parent
     try:
+        if path.name in ("saved_model.pb", "saved_model.pbtxt") and path.is_file():
+            path = path.parent
         if version is None and holds_model(path):
             return path
         versions = versions_in(path)

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from salver.cli.showing.unlisted_ops import stand_ins
 from salver.errors import InvalidArgument
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FlatGraph, GraphIndex, ancestors
@@ -85,7 +84,7 @@ def _graph_report(meta_graph: Message) -> GraphReport:
         if package := package_for(op):
             packages.setdefault(package, []).append(op)
     # Flattening is the one step whose time grows with the graph, and most graphs need none.
-    index = GraphIndex(meta_graph, stand_ins(meta_graph)) if ops & (EXAMPLE_PARSERS | IMAGE_DECODERS) else None
+    index = GraphIndex(meta_graph) if ops & (EXAMPLE_PARSERS | IMAGE_DECODERS) else None
     signatures = {
         name: _signature_report(signature, index)
         for name, signature in callable_signatures(meta_graph.signature_def).items()
