@@ -54,7 +54,8 @@ def seeds() -> Iterator[bytes]:
 
 def check(data: bytes) -> None:
     choices, data = data[:_CHOICES], h2.PREFACE + data[_CHOICES:]
-    with patch.object(http2, "TURN_SECONDS", math.inf):  # so that in both runs, tasks begin after the last piece
+    # So that in both runs, tasks begin after the last piece.
+    with patch.multiple(http2, TURN_SECONDS=math.inf, LOOKS_A_TURN=math.inf):
         whole = run(replies_to(Host.grpc, [data]))
         assert run(replies_to(Host.grpc, pieces(data, choices))) == whole
     _read(whole)

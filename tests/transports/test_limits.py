@@ -306,13 +306,13 @@ async def test_a_long_read_is_spread_over_several_turns_of_the_loop():
         assert (rest_reply(await rest.settle()), len(statuses(await grpc.settle()))) == ((200, b"x" * 40_000), 500)
 
 
-@pytest.mark.parametrize(("calls", "reads_on"), [(16, True), (17, False)])
+@pytest.mark.parametrize(("calls", "reads_on"), [(30, True), (40, False)])
 @in_process
-async def test_a_read_that_brought_many_calls_is_the_last_before_others_have_their_turn(calls, reads_on):
+async def test_many_calls_in_one_read_give_way_to_other_connections(calls, reads_on):
     peer = channel(Host())
     with patch.object(http2, "TURN_SECONDS", 3600):
         peer.send(call(1, 1))
-        peer.send(b"".join(call(3 + 2 * number, 1) for number in range(calls)))
+        peer.send(b"".join(call(3 + 2 * number, 300) for number in range(calls)))
     assert peer.reading is reads_on
     assert (len(statuses(await peer.settle())), peer.reading) == (1 + calls, True)
 

@@ -80,11 +80,6 @@ class Connection(asyncio.Protocol):
         self.congested = False
         self.ask_for_a_turn()
 
-    def give_way(self) -> None:
-        """Nothing more is read until other connections have had their turn."""
-        self.transport.pause_reading()
-        self.ask_for_a_turn()
-
     def ask_for_a_turn(self) -> None:
         """Soon, reading resumes and `data_received` is called with no new bytes, to go on with those that it has."""
         if not self._turn_asked:

@@ -29,8 +29,9 @@ _WELCOME = h2.settings_frame(
 ) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW)
 _FAREWELL = b"farewell"
 _PREFACE_SECONDS = 120
-_MANY_CALLS = 16  # in one read
 _BYTES_BETWEEN_LOOKS = 256  # at the clock, which a small call thus never pays for
+# Each look may stand for a call that is still to be answered. Unless it is paused, libuv reads a busy socket 32 times.
+LOOKS_A_TURN = 32
 
 
 class Application(Protocol):
@@ -57,13 +58,14 @@ class Http2Connection(Connection):
         if self._unread:
             data = self._unread + data
         position, size = 0 if self._greeted else self._greet(data), len(data)
-        next_look, turn_ends, earlier_stream = _BYTES_BETWEEN_LOOKS, 0.0, self._last_stream
+        next_look, turn_ends, looks = _BYTES_BETWEEN_LOOKS, 0.0, 0
         try:
             while size - position >= h2.HEAD_BYTES and self._greeted:
                 if position > next_look:
-                    next_look, now = position + _BYTES_BETWEEN_LOOKS, monotonic()
-                    if now > (turn_ends := turn_ends or now + TURN_SECONDS):
-                        self.give_way()
+                    next_look, now, looks = position + _BYTES_BETWEEN_LOOKS, monotonic(), looks + 1
+                    if now > (turn_ends := turn_ends or now + TURN_SECONDS) or looks > LOOKS_A_TURN:
+                        self.transport.pause_reading()
+                        self.ask_for_a_turn()
                         break
                 word, flags, number = h2.HEAD.unpack_from(data, position)
                 length, start = word >> 8, position + h2.HEAD_BYTES
@@ -76,8 +78,6 @@ class Http2Connection(Connection):
         except Violation as violation:
             return self._go_away(violation.reason, str(violation))
         self._unread = data[position:]
-        if self._last_stream - earlier_stream > 2 * _MANY_CALLS:  # libuv would go on to read 31 times more
-            self.give_way()
         if self._changed:
             self._streams.weigh_changed()
         if self.congested and not self.is_ending():  # a peer that does not read its answers gets no more
