@@ -140,7 +140,6 @@ def test_a_row_that_fails_inside_the_graph_fails_alone(score):
         ("a.csv", "x,row\n1,1", ["--key=row"], "has already"),
         ("a.csv", "x\n1", ["--input=z=x"], "the model takes x"),
         ("a.csv", "x\n1", ["--input=x=p*"], "No column matches"),
-        ("a.csv", "a,b\n1,2", ["--input=x=a", "--input=x=b"], "names x more than once"),
         ("a.csv", "x\n1", ["--outputs=z"], "no output 'z'"),
         ("a.csv", 'x\n1\n"2\n3\n4', [], "quote on line 3"),
         ("a.csv", "x\n1".encode("utf-16"), [], "Save the file as UTF-8"),
@@ -183,6 +182,11 @@ def test_a_link_to_a_folder_above_it_repeats_no_row(score, doubler):
     score.file("data/day/a.csv", "x\n1")
     (score.folder / "data/day/all").symlink_to("..")
     assert [row["file"] for row in score.rows(doubler, "data")] == ["day/a.csv"]
+
+
+def test_the_last_of_a_repeated_input_counts_with_a_warning(score, doubler):
+    [row] = score.rows(doubler, score.file("a.csv", "a,b\n1,2"), "--input=x=a", "--input=x=b")
+    assert row["y"] == 4 and "--input names x more than once" in score.said
 
 
 def test_a_key_that_no_row_has_is_pointed_out(score, doubler):

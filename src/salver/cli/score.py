@@ -104,9 +104,8 @@ def _job(options: argparse.Namespace) -> "Job":
     if taken := _RESERVED.intersection(options.key):
         raise InvalidArgument(f"--key names {listing(taken)}, which the output has already. Rename that column.")
     if repeated := [name for name, count in Counter(name for name, _ in options.input).items() if count > 1]:
-        raise InvalidArgument(
-            f"--input names {listing(repeated)} more than once. Write it once, as NAME=COLUMN,COLUMN."
-        )
+        advice = "To join columns, write NAME=COLUMN,COLUMN."
+        print(f"--input names {listing(repeated)} more than once, and the last counts. {advice}", file=sys.stderr)
     return Job(
         find_model(options.model, options.version).absolute(),
         EngineSettings(tags=tuple(options.saved_model_tags), engine="tensorflow", op_libraries=tuple(options.load_ops)),
