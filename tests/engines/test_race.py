@@ -11,10 +11,11 @@ from salver.cli.main import main
 from salver.engines.backend import Threads
 from salver.engines.children import free_memory
 from salver.engines.loaded import open_model
+from salver.engines.onednn import decide_onednn
 from salver.engines.race import start_race
 from salver.engines.race.agreement import vary
 from salver.engines.race.child import run_race
-from salver.engines.race.store import Entry, claimed
+from salver.engines.race.store import Entry, claimed, entry_for
 from salver.engines.race.verdict import Timing, Verdict
 from salver.engines.settings import EngineSettings
 from salver.errors import InvalidArgument
@@ -168,6 +169,31 @@ def test_a_damaged_or_unusable_cache_costs_only_time(tmp_path, monkeypatch):
     for cache in "damaged", "a file":
         monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / cache))
         assert raced(MNIST).routes["serving_default"].engine == "openvino"
+
+
+@pytest.fixture
+def cached(mixed, tmp_path, monkeypatch):
+    """A copy of the mixed model's entry in the cache, to edit."""
+    shutil.copytree(os.environ["SALVER_CACHE_DIR"], tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path))
+    return entry_for(mixed.folder, INSIST, decide_onednn())
+
+
+def test_a_signature_that_openvino_cannot_load_leaves_the_others_their_verdicts(mixed, cached):
+    verdicts = cached.read()
+    cached.file("checked", ".xml").write_text("not a network")
+    cached.write(verdicts)
+    routes = raced(mixed.folder).routes
+    assert routes["checked"].engine == "tensorflow" and "OpenVINO cannot load it" in routes["checked"].note
+    assert {routes[name].engine for name in ("embedded", "jpeg", "logarithm", "picks_a_row")} == {"openvino"}
+
+
+def test_a_cached_verdict_never_takes_an_open_ended_graph_off_the_pool(mixed, cached):
+    """Only there can a deadline stop it. An earlier release may have thought the graph bounded."""
+    verdict = Verdict([Timing("tensorflow", Threads.ONE, 0.1, 0.1)])
+    cached.write({"jpeg": verdict, "embedded": verdict})
+    routes = raced(mixed.folder).routes
+    assert (routes["jpeg"].alone, routes["embedded"].alone) == (Threads.POOL, Threads.ONE)
 
 
 def test_a_demotion_whose_reason_was_lost_still_counts(tmp_path):

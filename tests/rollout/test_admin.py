@@ -9,6 +9,10 @@ import pytest
 
 import salver
 from salver import errors
+from salver.api.grpc_call import GrpcCall
+from salver.api.settings import ApiSettings
+from salver.api.tf_serving.grpc import RELOAD, TfServingGrpc
+from salver.wire.messages import ReloadConfigRequest
 from tests.rollout.models import ADMIN, TOKEN, write_version
 from tests.rollout.support import operating
 from tests.support.server import Server, eventually
@@ -125,6 +129,20 @@ async def test_a_change_whose_caller_gives_up_is_finished_and_logs_no_traceback(
         del caller
         await soon(lambda: "m" not in operator.service.catalog.labels)
     gc.collect()  # asyncio reports a failure that no one has read when its task is freed
+    assert "Traceback" not in caplog.text
+
+
+@asynchronous
+async def test_a_reload_that_fails_after_its_caller_gave_up_logs_no_traceback(tmp_path, caplog):
+    request = ReloadConfigRequest(config=config(entry("m", tmp_path / "missing"))).SerializeToString()
+    async with operating(tmp_path) as operator:
+        reload = TfServingGrpc(operator.service, ApiSettings()).methods[RELOAD].handler
+        caller = asyncio.create_task(reload(request, GrpcCall(RELOAD, {})))
+        await soon(lambda: "m" in operator.service.catalog.labels)
+        caller.cancel()
+        del caller
+    await soon(lambda: len(asyncio.all_tasks()) <= 2)  # this test, and the wait for it
+    gc.collect()
     assert "Traceback" not in caplog.text
 
 
