@@ -21,6 +21,7 @@ def showroom(tmp_path_factory):
     models.write_echo(folder / "channels_first/1", "photo", "float32", (-1, 3, 8, 16))
     models.write_echo(folder / "integers/1", "x", "int64", (-1,))
     models.write_echo(folder / "floats/1", "x", "float32", (-1,))
+    models.write_example_echo(folder / "featureless/1")
     models.write_normalised_detector(folder / "normalised/1")
     models.write_pixel_detector(folder / "pixels/1")
     write_accumulator(folder / "counter/1")

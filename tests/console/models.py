@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from salver.savedmodel.signatures import CLASSIFY_METHOD
 from salver.wire.dtypes import BY_NAME, string_array
 from tests.support.tiny_models import FLOAT, constant, dims, op, placeholder, write_model
 
@@ -30,6 +31,21 @@ def write_fixed(folder, alias, dtype, shape, outputs, signature_name="serving_de
         nodes.append(constant(f"out{index}", array))
         infos[name] = _info(f"out{index}", "string" if array.dtype == object else array.dtype.name, array.shape)
     return write_model(folder, nodes, {signature_name: {"inputs": {alias: _info("x", dtype, shape)}, "outputs": infos}})
+
+
+def write_example_echo(folder):
+    """It parses no feature. Each example's one class is named by its bytes, in URL-safe base64."""
+    nodes = [
+        _input("string", (-1,)),
+        op("text", "EncodeBase64", "x", pad={"b": True}),
+        constant("column", np.int32([-1, 1])),
+        op("y", "Reshape", "text", "column", T={"type": BY_NAME["string"].number}),
+    ]
+    signature = {
+        "inputs": {"inputs": _info("x", "string", (-1,))},
+        "outputs": {"classes": _info("y", "string", (-1, 1))},
+    }
+    return write_model(folder, nodes, {"serving_default": signature | {"method_name": CLASSIFY_METHOD}})
 
 
 def write_hostile(folder):

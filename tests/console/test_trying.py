@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from salver.wire.messages import Example
 from tests.console.models import HOSTILE
 from tests.console.support import press, run_copied, send, visit, watched
 from tests.support.paths import DIGITS
@@ -157,6 +158,21 @@ def test_features_mean_the_same_to_classify_and_inside_a_serialized_example(page
     visit(page, showroom.url, "estimator_regressor", "/try")
     [value] = send(page).json()["results"]
     assert float(page.locator(".reply .figure").inner_text()) == pytest.approx(value, rel=1e-4)
+
+
+def test_an_unknown_feature_is_of_the_type_that_was_typed(page, showroom, tmp_path):
+    visit(page, showroom.url, "featureless", "/try")
+    page.locator("textarea").fill('{"whole": 1.0, "mixed": [2.0, 2.5, 1e2], "count": 3, "text": "4.0"}')
+    [[[label, _]]] = send(page).json()["results"]
+    copied = re.search(r"[\w-]{40,}=*", run_copied(page, "Python", tmp_path)[1])[0]
+    expected = {
+        "whole": {"float_list": {"value": [1]}},
+        "mixed": {"float_list": {"value": [2, 2.5, 100]}},
+        "count": {"int64_list": {"value": [3]}},
+        "text": {"bytes_list": {"value": [b"4.0"]}},
+    }
+    for sent in label, copied:
+        assert Example.FromString(base64.urlsafe_b64decode(sent)) == Example(features={"feature": expected})
 
 
 def test_hostile_names_stay_text_on_the_page_and_in_copied_code(page, tmp_path):

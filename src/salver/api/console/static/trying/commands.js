@@ -2,7 +2,7 @@
 // one goes through the quoting here. The token is read from the environment, and is never written out.
 
 import { ROOT, inferencePath } from "../server.js";
-import { UNPRINTABLE, isBytes, isRecord, stringify } from "./json.js";
+import { Float, UNPRINTABLE, isBytes, isRecord, stringify } from "./json.js";
 
 export const DEFAULT_SIGNATURE = "serving_default";
 const TOKEN_VARIABLE = "SALVER_AUTH_TOKEN";
@@ -13,13 +13,6 @@ const LEAST_REPEATED = 8;
 export class Dual {
   constructor(json, python = json) {
     Object.assign(this, { json, python });
-  }
-}
-
-/** Python's client takes a feature's type from its value, so a whole float must be written as one. */
-export class Float {
-  constructor(value) {
-    this.value = Number(value);
   }
 }
 
@@ -65,7 +58,7 @@ function literal(value, modules) {
   if (typeof value === "string") return text(value);
   if (typeof value === "bigint") return String(value);
   if (typeof value === "boolean") return value ? "True" : "False";
-  if (value instanceof Float) return literal(value.value, modules).replace(/^-?\d+$/, "$&.0");
+  if (value instanceof Float) return Number.isFinite(value.value) ? String(value) : literal(value.value, modules);
   if (isBytes(value)) {
     modules.add("base64");
     return `base64.b64decode(${text(value.b64)})`;

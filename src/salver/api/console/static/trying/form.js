@@ -2,11 +2,11 @@
 
 import { fill, h, switcher } from "../dom.js";
 import { typeOf } from "../format.js";
-import { Dual, Float } from "./commands.js";
+import { Dual } from "./commands.js";
 import { givesPixelBoxes } from "./detections.js";
 import { serializeExample } from "./example.js";
 import { fileEditor, pixelsEditor } from "./image_fields.js";
-import { isBytes, isRecord, parse, stringify } from "./json.js";
+import { Float, isBytes, isRecord, parse, stringify } from "./json.js";
 import { nested, sample, sampleShape, sizeOf } from "./tensors.js";
 
 const MOST_PREFILLED = 1_000_000; // values
@@ -19,7 +19,7 @@ const FEATURE_VALUES = {
 };
 
 /** Left empty, it reads as undefined and is not sent. `fault(value)` may say what is wrong with a value. */
-function jsonEditor(name, value, changed, fault = () => null) {
+function jsonEditor(name, value, changed, fault = () => null, keepFloats = false) {
   const area = h("textarea", {
     "aria-label": name,
     spellcheck: "false",
@@ -38,7 +38,7 @@ function jsonEditor(name, value, changed, fault = () => null) {
     if (!area.value.trim()) return undefined;
     let typed;
     try {
-      typed = parse(area.value);
+      typed = parse(area.value, keepFloats);
     } catch {
       refuse("is not valid JSON. Put text in double quotes, and lists in brackets.");
     }
@@ -104,7 +104,8 @@ function featureEditor(feature, prefilled, changed) {
 /** One tf.Example, feature by feature. */
 function exampleField(input, { verb, features }, changed) {
   if (!features.length) {
-    const editor = jsonEditor(input.name, {}, changed, (value) => !isRecord(value) && "takes an object of features.");
+    const fault = (value) => !isRecord(value) && "takes an object of features.";
+    const editor = jsonEditor(input.name, {}, changed, fault, true);
     return {
       node: field(input, "tf.Example", editor.node),
       read: () => new Dual([editor.read() ?? {}]),

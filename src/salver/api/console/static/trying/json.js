@@ -2,21 +2,37 @@
 
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity|-?\d[\d.eE+-]*/g;
 const SPECIAL = /^(NaN|-?Infinity|-?[1-9]\d{15,})$/;
+const FLOAT = /^-?(0|[1-9]\d*)(?=[.eE])(\.\d+)?([eE][+-]?\d+)?$/;
 // These can hide or reorder text, or act on a terminal that a command is pasted into.
 export const UNPRINTABLE = /[\p{C}\p{Zl}\p{Zp}]/gu;
 
-export function parse(text) {
-  if (!/NaN|Infinity|(?<![.\d])\d{16}/.test(text)) return JSON.parse(text);
+/** A feature takes its type from how its value is written, so a whole float must keep its point. */
+export class Float {
+  constructor(value) {
+    this.value = Number(value);
+  }
+
+  toString() {
+    return String(this.value).replace(/^-?\d+$/, "$&.0");
+  }
+}
+
+/** With `keepFloats`, a number with a point or an exponent becomes a Float. */
+export function parse(text, keepFloats = false) {
+  if (!keepFloats && !/NaN|Infinity|(?<![.\d])\d{16}/.test(text)) return JSON.parse(text);
   const mark = `${crypto.getRandomValues(new Uint32Array(4)).join("")}:`; // no string of the text's own starts so
-  const marked = text.replace(TOKEN, (token) => (SPECIAL.test(token) ? `"${mark}${token}"` : token));
+  const isSpecial = (token) => SPECIAL.test(token) || (keepFloats && FLOAT.test(token));
+  const marked = text.replace(TOKEN, (token) => (isSpecial(token) ? `"${mark}${token}"` : token));
   return JSON.parse(marked, (_, value) => {
     if (typeof value !== "string" || !value.startsWith(mark)) return value;
     const token = value.slice(mark.length);
+    if (FLOAT.test(token)) return new Float(token);
     return /\d/.test(token) ? BigInt(token) : Number(token);
   });
 }
 
-export const isRecord = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+export const isRecord = (value) =>
+  typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Float);
 export const isBytes = (value) => isRecord(value) && Object.keys(value).length === 1 && typeof value.b64 === "string";
 
 function quoted(text) {
