@@ -12,11 +12,12 @@ import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
-from salver.wire.messages import GetModelStatusRequest
+from salver.wire.messages import GetModelStatusRequest, PredictRequest
 from tests.support.conformance import cases, check_grpc, check_rest
 from tests.support.server import PATIENCE, eventually, free_port
 from tests.support.service import config_text, entry
 from tests.support.tiny_models import write_scaler
+from tests.support.tracing import STAGES, Collector, Trace
 
 pytestmark = pytest.mark.slow
 REST, GRPC = cases("rest"), cases("grpc")
@@ -37,9 +38,15 @@ def storage(all_models, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ports(cluster, storage):
+def collector():
+    with Collector() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def ports(cluster, storage, collector):
     grpc_port, rest_port = free_port(), free_port()
-    args = {"path": str(storage), "engine": "tensorflow", "max_request_bytes": 8 << 20}
+    args = {"path": str(storage), "engine": "tensorflow", "max_request_bytes": 8 << 20, "trace_endpoint": collector.url}
     cluster.deploy(args, grpc_port, rest_port, autoscaling_config=QUICK_TO_SCALE)
     return grpc_port, rest_port
 
@@ -107,6 +114,16 @@ def test_refusals_keep_their_code_and_advice(channel, method, size, code, advice
         channel.unary_unary(f"/tensorflow.serving.{method}")(b"\xff" * size, timeout=PATIENCE)
     assert caught.value.code().name == code
     assert advice in caught.value.details()
+
+
+def test_a_call_joins_its_callers_trace_through_either_proxy(http, channel, collector):
+    over_rest, over_grpc = Trace(collector), Trace(collector)
+    http.post("/v1/models/steady:predict", json={"instances": [1.0]}, headers=over_rest.headers)
+    x = {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": 1}]}, "float_val": [1]}
+    request = PredictRequest(model_spec={"name": "steady"}, inputs={"x": x}).SerializeToString()
+    predict = channel.unary_unary("/tensorflow.serving.PredictionService/Predict")
+    predict(request, timeout=PATIENCE, metadata=over_grpc.metadata)
+    assert over_rest.stages() == over_grpc.stages() == STAGES
 
 
 def test_health_checks_reach_a_replica(http, channel):
