@@ -181,6 +181,26 @@ async def test_only_a_few_large_requests_are_decoded_at_once_and_only_so_many_wa
     await soon(lambda: len(begun) == 10)  # no turn has been lost
 
 
+@asynchronous
+async def test_work_that_holds_the_gil_goes_in_single_file_but_a_slow_request_is_overtaken(monkeypatch):
+    intake, begun, decoded = Intake(ServingSettings()), [], asyncio.Event()
+
+    async def decode(name, holds_gil=True):
+        async with intake.turn("kind", 100, None, holds_gil):
+            begun.append(name)
+            await decoded.wait()
+
+    monkeypatch.setattr("salver.serving.intake._COURTESY_SECONDS", PATIENCE * 2)
+    tasks = [asyncio.create_task(each) for each in (decode("slow"), decode("next"), decode("gzip", holds_gil=False))]
+    await soon(lambda: "gzip" in begun)
+    monkeypatch.setattr("salver.serving.intake._COURTESY_SECONDS", 0.01)
+    tasks.append(asyncio.create_task(decode("impatient")))
+    await soon(lambda: "impatient" in begun)
+    decoded.set()
+    await asyncio.gather(*tasks)
+    assert begun == ["slow", "gzip", "impatient", "next"]
+
+
 @pytest.mark.parametrize("path", [b"/v1/models/m:predict", b"/v1/models/m:classify", b"/v2/models/m/infer"])
 @asynchronous
 async def test_a_flood_of_large_bodies_is_shed_before_it_is_parsed(path):

@@ -13,6 +13,7 @@ from salver.wire.dtypes import BY_NAME, string_array
 from salver.wire.examples import serialize_example
 from salver.wire.json_examples import ExamplesBody
 from salver.wire.json_fast import read_predict_body
+from salver.wire.json_parser import HAS_SIMDJSON
 from salver.wire.json_predict import Expected, PlainPredictBody
 from salver.wire.json_replies import classify_reply, predict_reply
 from salver.wire.messages import ClassificationResponse, Example
@@ -90,7 +91,7 @@ def test_lists_that_flatten_to_the_right_count_are_still_ragged(ragged):
         read_predict_body(b'{"inputs": %b}' % ragged.encode()).tensors(expecting(a="float32"))
 
 
-@pytest.mark.skipif(not json_fast.HAS_SIMDJSON, reason="pysimdjson has no wheel for this Python")
+@pytest.mark.skipif(not HAS_SIMDJSON, reason="pysimdjson has no wheel for this Python")
 @pytest.mark.parametrize(
     "body",
     [
@@ -214,7 +215,16 @@ def test_labels_stay_text_in_both_kinds_of_reply(rows):
     assert [[[each.label, each.score] for each in row.classes] for row in result.classifications] == pairs
 
 
-@given(st.binary(min_size=1, max_size=50))
-def test_a_large_bodys_structure_is_found_as_a_small_ones_is(piece):
-    piece += bytes(range(256))
-    assert json_fast._structure(piece * 1200) == json_fast._structure(piece) * 1200
+@given(st.lists(st.sampled_from(["arrives", "is read", "is broken"])))
+def test_requests_that_overlap_keep_their_own_numbers(events):
+    """They may be given the same parser."""
+    waiting = []
+    for number, event in enumerate([*events, *["is read"] * len(events)]):
+        if event == "arrives":
+            waiting.append((number, read_predict_body(b'{"inputs": [%d, %d]}' % (number, -number))))
+        elif event == "is broken":
+            with pytest.raises(InvalidArgument):
+                read_predict_body(b'{"inputs": [1000, 1000,')
+        elif waiting:
+            sent = waiting[0][0]
+            assert waiting.pop(0)[1].tensors(expecting(a="int64"))["a"].tolist() == [sent, -sent]

@@ -18,6 +18,7 @@ Runner: TypeAlias = Callable[..., Awaitable[Any]]  # takes a function and its ar
 _Result = TypeVar("_Result")
 _HUGE_BYTES = 8 << 20
 _FEWEST_TURNS = 4
+_COURTESY_SECONDS = 0.1  # the longest that one request in single file can hold up the next
 
 
 async def _call_here(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -33,6 +34,7 @@ class _Line:
         # A caller who leaves gives up the turn, but the thread goes on. The next must wait for that too.
         self.threads = ThreadPoolExecutor(width, "salver-decode")
         self.paces: defaultdict[str, Pace] = defaultdict(Pace)
+        self._last_in_file: asyncio.Future[None] | None = None
 
     async def enter(self, claim: Claim, patience: float) -> None:
         """It may be driven with no task, which rules out `asyncio.timeout`."""
@@ -52,6 +54,18 @@ class _Line:
         if not entered:
             raise DeadlineExceeded("Timed out waiting to be decoded. Allow more time, or send less at once.")
 
+    @asynccontextmanager
+    async def single_file(self) -> AsyncIterator[None]:
+        """Work that holds the GIL gains nothing side by side, and then needs fresh pages of memory for each request."""
+        ahead, finished = self._last_in_file, asyncio.get_running_loop().create_future()
+        self._last_in_file = finished
+        try:
+            if ahead is not None and not ahead.done():
+                await asyncio.wait([ahead], timeout=_COURTESY_SECONDS)
+            yield
+        finally:
+            finished.set_result(None)
+
 
 class Intake:
     """Huge requests have a line of their own, so that a photo does not wait behind one."""
@@ -61,7 +75,9 @@ class Intake:
         self._large, self._huge = _Line(max(_FEWEST_TURNS, settings.engines.threads), limits), _Line(1, limits)
 
     @asynccontextmanager
-    async def turn(self, kind: str, size: int, deadline: float | None) -> AsyncIterator[Runner]:
+    async def turn(
+        self, kind: str, size: int, deadline: float | None, holds_gil: bool = False
+    ) -> AsyncIterator[Runner]:
         """Requests of one `kind`, of which there are few, take about the same time for each of their bytes.
 
         Leaving never suspends, so a model that was borrowed until then can be borrowed again.
@@ -71,7 +87,8 @@ class Intake:
         await line.enter(claim, patience_of(deadline, monotonic()))
         try:
             started = monotonic()
-            yield partial(asyncio.get_running_loop().run_in_executor, line.threads)
+            async with line.single_file() if holds_gil else nullcontext():
+                yield partial(asyncio.get_running_loop().run_in_executor, line.threads)
             line.backlog.measured(claim.pace, (monotonic() - started) / claim.units)
         finally:
             line.turns.release()

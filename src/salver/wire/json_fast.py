@@ -6,24 +6,22 @@ give the same results and the same errors. Only its lists of numbers, which take
 
 import math
 from functools import lru_cache
-from importlib.util import find_spec
 from itertools import accumulate
 from operator import mul
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from salver.wire.dtypes import FLOATS, Array, DType
+from salver.wire.json_parser import DOUBTS, HAS_SIMDJSON, parse_lazily
 from salver.wire.json_predict import Expected, PlainPredictBody
 from salver.wire.json_tensors import fits, narrowed
 from salver.wire.limits import MAX_FILLED_BYTES, MAX_RANK, OBJECT_BYTES
 
-HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
 if HAS_SIMDJSON:
     import simdjson
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},:"'))
-DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError)
 _LAYOUTS = {
     (*before, form, *after): form
     for form in ("instances", "inputs")
@@ -31,7 +29,6 @@ _LAYOUTS = {
 }
 _SMALL_TENSOR = 4096
 _FEW_ROWS, _SHORT_ROW_BYTES = 16, 512
-_BLOCK_BYTES = 128 << 10
 _LONGEST_COUNTED = 0xFFFFFF  # simdjson gives this as the length of any longer list
 
 
@@ -39,7 +36,7 @@ class FastPredictBody:
     __slots__ = ("_body", "_form", "_keys", "_limit", "_value", "in_rows", "signature_name")
 
     def __init__(self, body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
-        document, self._limit = cast(Any, simdjson.Parser().parse(body)), max_filled_bytes
+        document, self._limit = parse_lazily(body), max_filled_bytes
         if len(document) > 2:
             raise ValueError
         keys = self._keys = tuple(document.keys())
@@ -65,7 +62,7 @@ class FastPredictBody:
             else:
                 arrays, outline = _named(value, expected, len(body))
             members = [outline if key == self._form else b'""' for key in self._keys]
-            _require(_structure(body) == _object_outline(members))
+            _require(body.translate(None, _NOT_STRUCTURE) == _object_outline(members))
         except DOUBTS:
             pass
         else:
@@ -118,19 +115,6 @@ def _numbers(value: Any, dtype: DType) -> Array:
     integers = np.frombuffer(value.as_buffer(of_type="i"), np.int64)
     _require(fits(int(integers.min()), int(integers.max()), dtype))
     return integers.astype(dtype.numpy, copy=False).reshape(shape)
-
-
-def _structure(body: bytes) -> bytes:
-    """The body's brackets, braces, commas, colons and quotes."""
-    if len(body) < _BLOCK_BYTES:
-        return body.translate(None, _NOT_STRUCTURE)
-    text, pieces = np.frombuffer(body, np.uint8), []
-    for start in range(0, len(text), _BLOCK_BYTES):  # twice as fast on a large body, in blocks that fit the cache
-        block = text[start : start + _BLOCK_BYTES]
-        folded = block | 0x20  # a square bracket becomes a brace
-        marks = (folded == ord("{")) | (folded == ord("}")) | (block == ord(",")) | (block == ord(":")) | (block == 34)
-        pieces.append(block.take(marks.nonzero()[0]).tobytes())
-    return b"".join(pieces)
 
 
 def _object_outline(members: list[bytes]) -> bytes:

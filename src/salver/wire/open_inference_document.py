@@ -9,8 +9,8 @@ import orjson
 
 from salver.errors import InvalidArgument
 from salver.wire.dtypes import FLOATS, Array
-from salver.wire.json_fast import DOUBTS, HAS_SIMDJSON
 from salver.wire.json_limits import check_json
+from salver.wire.json_parser import DOUBTS, HAS_SIMDJSON, parse_lazily
 from salver.wire.json_tensors import fits, narrowed
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.open_inference_tensors import DTYPE_OF
@@ -47,7 +47,7 @@ def plain_document(text: bytes) -> Any:
 
 def fast_document(text: bytes) -> dict[str, Any]:
     """With no Python object for each number. It never decides that a request is wrong: it raises one of `DOUBTS`."""
-    root: Any = simdjson.Parser().parse(text)
+    root = parse_lazily(text)
     document = _members(root, but="inputs")
     inputs = document["inputs"] = [_tensor(entry) for entry in root["inputs"]]
     # simdjson flattens nested lists without a word, so the text must open no list that is not accounted for.

@@ -61,7 +61,7 @@ class TfServingRest:
             servable, signature, expected = self._choose(request, selector, parsed.signature_name)
             inputs = parsed.tensors(expected)
         else:
-            async with self._intake.turn("predict", len(request.body), deadline) as on_thread:
+            async with self._intake.turn("predict", len(request.body), deadline, holds_gil=True) as on_thread:
                 parsed = await on_thread(read_predict_body, request.body, self._max_filled)
                 servable, signature, expected = self._choose(request, selector, parsed.signature_name)
                 with servable:
