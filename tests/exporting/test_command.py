@@ -77,10 +77,11 @@ def test_flags_with_values_reach_the_export(checkout, capsys):
 
 
 def test_a_refusal_is_one_line(checkout, capfd):
-    assert main(["export", str(H5 / "weights_only.h5"), "out"]) == 1
+    weights = str(H5 / "weights_only.h5")
+    assert main(["export", weights, "out"]) == 1
     out, err = capfd.readouterr()
     assert out == ""
-    assert re.fullmatch(r"salver export: \S+ holds only weights\. Pass --architecture .*\n", err)
+    assert re.fullmatch(rf"salver export: {re.escape(weights)} holds only weights\. Pass --architecture .*\n", err)
 
 
 @pytest.mark.parametrize(("flag", "hint"), [("--image_size=big", "HEIGHT,WIDTH"), ("--feed=keep_prob", "TENSOR=JSON")])
