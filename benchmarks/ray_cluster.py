@@ -6,6 +6,7 @@ and has no setting to prevent that, so on a shared network run this inside a net
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -46,6 +47,8 @@ class RayCluster:
         config["grpc_options"]["port"] = grpc_port
         (application,) = config["applications"]
         application["args"] = dict(args)
+        # Ray gives this to a shell unquoted, and the clone's path may have a space.
+        application["runtime_env"]["py_executable"] = shlex.quote(sys.executable)
         application["deployments"][0] |= {"max_replicas_per_node": 1, **deployment}
         path = self.folder / "serve.yaml"
         path.write_text(yaml.safe_dump(config), "utf-8")
