@@ -187,7 +187,7 @@ def test_a_builder_may_not_use_the_other_keras(tmp_path):
 @pytest.mark.parametrize(
     ("code", "error", "message"),
     [
-        ("def build(path):\n    return 1 / 0", InvalidArgument, r"failed at .*mine.py:2 \(ZeroDivisionError"),
+        ("def build(path):\n    return 1 / 0", InvalidArgument, r"failed at \S*mine.py:2 \(ZeroDivisionError"),
         ("def build(path):\n    pass", InvalidArgument, "returned NoneType"),
         ("import not_installed", InvalidArgument, "No module named 'not_installed'"),
         ("def build(:", InvalidArgument, "SyntaxError.*line 1"),
