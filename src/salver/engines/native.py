@@ -84,12 +84,16 @@ _LENGTHY: dict[str, tuple[Any, ...]] = {
 # tensorflow::SetPerThreadMaxParallelism(int), from work_sharder.h. It caps the intra-op threads of the calling
 # thread's runs, which the C API can fix only for a whole process.
 _CAP_THREADS = "_ZN10tensorflow26SetPerThreadMaxParallelismEi"
+# The constructor and the destructor of tsl::port::ScopedFlushDenormal, from denormal.h. TensorFlow's own threads
+# flush denormals to zero, and a run on any other thread must do so too, to give the same answers.
+_FLUSH_DENORMALS = "_ZN3tsl4port19ScopedFlushDenormalC1Ev"
+_RESTORE_DENORMALS = "_ZN3tsl4port31ScopedRestoreFlushDenormalStateD1Ev"
 _MAX_MESSAGE_CHARS = 2000
 
 
 @cache
 def api() -> SimpleNamespace:
-    """The functions above, by their names without `TF_`, and `cap_threads`."""
+    """The functions above, by their names without `TF_`, and those of the C++ symbols."""
     spec = find_spec("tensorflow")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("No module named 'tensorflow'", name="tensorflow")
@@ -97,8 +101,13 @@ def api() -> SimpleNamespace:
     name = "libtensorflow_cc.2.dylib" if sys.platform == "darwin" else "libtensorflow_cc.so.2"
     path = str(Path(spec.origin).with_name(name))
     releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
-    functions = SimpleNamespace(cap_threads=holding[_CAP_THREADS])
-    functions.cap_threads.restype = None
+    functions = SimpleNamespace(
+        cap_threads=holding[_CAP_THREADS],
+        flush_denormals=holding[_FLUSH_DENORMALS],
+        restore_denormals=holding[_RESTORE_DENORMALS],
+    )
+    for function in vars(functions).values():
+        function.restype = None
     for library, table in ((holding, _BRIEF), (releasing, _LENGTHY)):
         for symbol, (result, *arguments) in table.items():
             function = library[symbol]

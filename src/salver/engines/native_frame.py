@@ -25,6 +25,7 @@ class Frame:
         self._inputs, self._outputs = (Pointer * len(feeds))(), (Pointer * len(fetches))()
         # Each of these is a live view of its slot.
         self._input_slots, self._output_slots = list(self._inputs), list(self._outputs)
+        self.denormal_state = (ctypes.c_char * 16)()  # room for a ScopedFlushDenormal, which is two flags
         self._views: list[Array | None] = [None] * len(feeds)  # of the input tensors that are kept
         self.arguments = (
             *(feeds, self._inputs, len(feeds), fetches, self._outputs, len(fetches), targets, len(targets)),

@@ -119,15 +119,18 @@ class SessionCall:
             frame = Frame(self._feeds, self.dtypes, self._fetches, self._output_dtypes, self._targets, self._forgets)
         try:
             frame.fill(arrays)
-            if threads is Threads.ONE:
-                tf.cap_threads(1)
-                tf.SessionRun(handles.session, _on_calling_thread(), *frame.arguments)
-                tf.cap_threads(_ANY_NUMBER_OF_THREADS)
-            elif threads is Threads.ALL:
-                tf.SessionRun(handles.session, _on_calling_thread(), *frame.arguments)
-            else:
+            if threads is Threads.POOL:
                 with buffer_of(_options(0 if timeout is None else max(1, round(timeout * 1000)))) as options:
                     tf.SessionRun(handles.session, options, *frame.arguments)
+                return frame.results()
+            options = _on_calling_thread()
+            tf.cap_threads(1 if threads is Threads.ONE else _ANY_NUMBER_OF_THREADS)
+            tf.flush_denormals(frame.denormal_state)
+            try:
+                tf.SessionRun(handles.session, options, *frame.arguments)
+            finally:  # a signal's handler can raise here
+                tf.restore_denormals(frame.denormal_state)
+                tf.cap_threads(_ANY_NUMBER_OF_THREADS)
             return frame.results()
         finally:
             frame.clear()
