@@ -1,6 +1,7 @@
 import io
 import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ from salver.engines.children import free_memory
 from salver.engines.loaded import open_model
 from salver.engines.onednn import decide_onednn
 from salver.engines.race import start_race
-from salver.engines.race.agreement import vary
 from salver.engines.race.child import run_race
 from salver.engines.race.store import Entry, claimed, entry_for
 from salver.engines.race.verdict import Timing, Verdict
@@ -38,7 +38,7 @@ def engine_runs(model, name, inputs):
     """Whether OpenVINO takes this request itself, once it has seen its shape."""
     plan = model.plan(name, inputs)
     plan.run(inputs)
-    return plan.route.shortcut.run(plan, inputs, False, None) is not None
+    return plan.route.engine_of(plan.run(inputs)) == "openvino"
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def mixed(tmp_path_factory):
         ),
         "logarithm": (lambda x: tf.nn.relu(tf.math.log(x + 2) @ weights), floats(None, 8)),
         "chaotic": (lambda x: tf.sin(1e7 * (tf.tanh(x @ noise(8, 300)) @ noise(300, 8))), floats(None, 8)),
-        "constant": (lambda x: tf.nn.softmax(1e-9 * (x @ weights)), floats(None, 8)),
+        "constant": (lambda x: 1 + 1e-9 * (x @ weights), floats(None, 8)),
         "random": (lambda x: x @ weights + tf.random.normal([]), floats(None, 8)),
         # Its rounding errors are multiplied only by a large input, which no made-up one is.
         "treacherous": (
@@ -136,21 +136,37 @@ def test_a_value_that_becomes_nan_ahead_of_the_network_goes_to_tensorflow(mixed)
     assert np.isnan(mixed.predict("logarithm", {"x": np.full((1, 8), -3, np.float32)})["output_0"]).all()
 
 
-def test_a_live_mismatch_demotes_the_engine_for_good(mixed):
-    x = noise(20, 8)
+def test_a_live_mismatch_demotes_the_engine_in_every_worker_and_for_good(mixed, cached):
+    x = noise(1, 8)
     x[:, 0] = 1e5
-    with Server(mixed.folder, "--model_name=m", "--engine=openvino") as server:
-        series = 'salver_engine{model_name="m",version="1",signature="treacherous",engine="%s"}'
-        assert series % "openvino" in server.metrics()
-
-        def demoted():
-            assert server.predict("m", signature_name="treacherous", inputs=x.tolist()).status_code == 200
-            return series % "tensorflow" in server.metrics()
-
-        eventually(demoted)
-        assert server.metrics()['salver_engine_demoted{model_name="m",version="1",signature="treacherous"}'] == 1
-        eventually(lambda: "back on TensorFlow for good" in server.log)
+    labels = 'model_name="m",version="1",signature="treacherous"'
+    with Server(mixed.folder, "--model_name=m", "--engine=openvino", "--workers=2") as server:
+        assert server.metrics()[f'salver_engine{{{labels},engine="openvino"}}'] == 1
+        # The client keeps its connection, so one worker gets the request.
+        assert server.predict("m", signature_name="treacherous", inputs=x.tolist()).status_code == 200
+        eventually(lambda: f'salver_engine{{{labels},engine="openvino"}}' not in server.metrics())
+        assert server.metrics()[f"salver_engine_demoted{{{labels}}}"] == 1
+        eventually(lambda: server.log.count("back on TensorFlow for good") == 2)
     assert raced(mixed.folder).routes["treacherous"].demoted
+
+
+def test_metrics_and_the_console_name_the_engine_that_answered(mixed):
+    with Server(mixed.folder, "--model_name=m", "--engine=openvino") as server:
+        for rows, value in (7, 1), (7, 1), (7, 1), (7, -3), (7, 1):  # a new shape, and later a NaN
+            assert server.predict("m", signature_name="logarithm", inputs=[[value] * 8] * rows).status_code == 200
+        series = 'salver_run_microseconds_count{model_name="m",version="1",signature="logarithm",engine="%s"}'
+        assert [server.metrics()[series % engine] for engine in ("tensorflow", "openvino")] == [2, 3]
+        [version] = server.http.get("/console/state.json").json()["models"][0]["versions"]
+        assert {each["signature"]: each["answered"] for each in version["engines"] if each["answered"]} == {
+            "logarithm": 60
+        }
+
+
+def test_insisting_on_tensorflow_starts_no_race(tmp_path, monkeypatch):
+    monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path))
+    threads = set(threading.enumerate())
+    assert raced(MNIST, EngineSettings(engine="tensorflow")).routes["serving_default"].note == "as the settings ask"
+    assert set(threading.enumerate()) <= threads and not (tmp_path / "races").exists()
 
 
 def test_weights_that_another_signature_changes_are_never_frozen(tmp_path):
@@ -209,11 +225,6 @@ def test_a_stray_file_does_not_stop_eviction(tmp_path, monkeypatch):
     with claimed(Entry(tmp_path / "new")):
         pass
     assert {path.name for path in tmp_path.iterdir()} == {".DS_Store", "new"}
-
-
-def test_a_warm_up_record_of_its_own_shape_does_not_hide_that_answers_vary():
-    assert vary([noise(5, 8), noise(1, 8), noise(1, 8, seed=1)])
-    assert not vary([noise(5, 8), noise(1, 8), noise(1, 8)])
 
 
 def test_files_that_change_during_a_race_leave_no_verdict(tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ def _report(verdict: "Verdict") -> list[str]:
         lines.append(f"{timing.engine:12}{timing.threads:14}{times}  {', '.join(wins)}".rstrip())
     if verdict.note:
         lines.append(f"It stays on TensorFlow: {verdict.note}.")
-    elif verdict.layout is not None and verdict.layout.is_split:
+    elif verdict.layout is not None:
         lines.append("OpenVINO's times are for the whole signature: it runs the dense core, and TensorFlow the rest.")
     if verdict.busy:
         lines.append("The machine was busy, so CPU times decided. Tune again when it is idle.")

@@ -14,15 +14,22 @@ from salver.wire.example_lengths import check_example_lengths
 from salver.wire.tensors import from_proto
 
 Tensors: TypeAlias = Mapping[str, Array]
+TENSORFLOW, OPENVINO = "tensorflow", "openvino"
 # On a GPU other runs may hold the memory, and a retry can succeed.
 _OUT_OF_MEMORY = re.compile(r"(OOM when allocating tensor with shape.{,300}?) on /job:\S*device:CPU")
+
+
+class Accelerated(dict[str, Array]):
+    """Outputs that a shortcut computed."""
+
+    __slots__ = ()
 
 
 class Shortcut(Protocol):
     """A faster way to a signature's answers than the runtime that holds the model."""
 
     def run(self, plan: "Plan", inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
-        """None for a request that it cannot take."""
+        """None for a request that it cannot take, and `Accelerated` for one that the faster engine answered."""
 
 
 @dataclass(slots=True)
@@ -39,7 +46,12 @@ class Route:
 
     @property
     def engine(self) -> str:
-        return self.runtime if self.shortcut is None else "openvino"
+        """The one that is offered requests first."""
+        return self.runtime if self.shortcut is None else OPENVINO
+
+    def engine_of(self, outputs: Tensors) -> str:
+        """The one that gave these outputs of `Plan.run`."""
+        return OPENVINO if type(outputs) is Accelerated else self.runtime
 
 
 class Plan:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from salver.graph.dense_core import DenseCore
 from salver.graph.flat import FEED, FlatGraph, Node, Tensor
-from salver.wire.dtypes import BY_NUMPY, FLOAT32, Array
+from salver.wire.dtypes import BY_NAME, BY_NUMPY, FLOAT32, Array
 from salver.wire.messages import GraphDef, Message
 from salver.wire.tensors import to_proto
 
@@ -38,6 +38,13 @@ class FlatCopy:
 
     def node_name(self, node: Node) -> str:
         return f"{self._prefix}/{self._names[node]}"
+
+    def add_sizes(self, tensors: Sequence[Tensor]) -> list[str]:
+        """Adds a node that counts the elements of each tensor, and returns their outputs."""
+        for number, tensor in enumerate(tensors):
+            size = self.graph_def.node.add(name=f"size{number}", op="Size", input=[self._local_name(tensor)])
+            size.attr["T"].type, size.attr["out_type"].type = tensor.dtype, BY_NAME["int64"].number
+        return [f"{self._prefix}/size{number}:0" for number in range(len(tensors))]
 
     def _local_name(self, tensor: Tensor) -> str:
         return f"{self._names[tensor.node]}:{0 if tensor.node.op == FEED else tensor.port}"

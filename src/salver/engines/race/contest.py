@@ -1,11 +1,8 @@
 """The race itself. It runs as a child process, so that a crash or a hang in a converter costs the server nothing."""
 
-import errno
 import os
-import shutil
-import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,27 +10,31 @@ from pathlib import Path
 from salver.engines.backend import Threads
 from salver.engines.children import take_job
 from salver.engines.loaded import LoadedModel, open_model
-from salver.engines.plan import Plan, Tensors
-from salver.engines.race.agreement import agree, magnitude, vary
+from salver.engines.openvino.conversion import convert
+from salver.engines.openvino.ops import ADMITTED
+from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.plan import OPENVINO, TENSORFLOW, Plan, Tensors
+from salver.engines.race.agreement import vary
+from salver.engines.race.comparison import Mismatch
 from salver.engines.race.entrants import entrants, samples_for
-from salver.engines.race.openvino_core import OpenVinoCore, convert
 from salver.engines.race.shortcut import OpenVinoShortcut
-from salver.engines.race.split_run import SplitRun, Step, are_ordinary
+from salver.engines.race.split_run import SplitRun
 from salver.engines.race.store import Entry
-from salver.engines.race.verdict import OPENVINO, TENSORFLOW, Layout, Timing, Verdict
+from salver.engines.race.verdict import Layout, Timing, Verdict
 from salver.engines.session import Session, registered_ops
 from salver.errors import SalverError, clip
-from salver.graph.dense_core import dense_core
-from salver.graph.flat import FlatGraph, GraphIndex
-from salver.graph.writing import FlatCopy, core_graph_def
+from salver.graph.dense_core import CoreFinder
+from salver.graph.flat import FlatGraph, GraphIndex, Tensor
+from salver.graph.fusing import fuse_as_tensorflow_does
+from salver.graph.tail import tail_of
+from salver.graph.writing import FlatCopy
 from salver.savedmodel.reader import pick_meta_graph, read_saved_model
 from salver.wire.dtypes import Array
 
 Runs = dict[tuple[str, Threads], Callable[[], object]]
-_DISAGREES = "OpenVINO's answers differ from TensorFlow's"
+Answered = Sequence[tuple[Tensors, dict[str, Array]]]
 _SAMPLE_SECONDS = 30.0
 _TIMING_SECONDS, _TURN_SECONDS = 1.0, 0.02
-_RANKING_OPS = ("TopK", "NonMaxSuppression", "CombinedNonMaxSuppression")
 
 
 class _Scratched(Exception):
@@ -41,22 +42,21 @@ class _Scratched(Exception):
 
 
 def race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Entry) -> Verdict:
-    plan = model.plan(name, model.signatures[name].inputs)
+    plan, verdict = model.plan(name, model.signatures[name].inputs), Verdict()
     answered = list(_answered(plan, samples_for(model, name)))
     if not answered:
         return Verdict(note="the model refused every made-up input; give it a warm-up file")
-    magnitudes = {alias: statistics.median(magnitude(out[alias]) for _, out in answered) for alias in plan.outputs}
-    verdict, sample = Verdict(magnitudes=magnitudes), answered[0][0]
-    settings = list(Threads) if plan.facts.bounded else [Threads.POOL]  # only the pool can stop a loop
-    runs: Runs = {(TENSORFLOW, threads): partial(plan.run_reference, sample, threads) for threads in settings}
+    sample, runs = answered[0][0], Runs()
     if model.settings.engine != TENSORFLOW:
         try:
-            runs |= _enter_openvino(model, FlatGraph(index, plan.signature), name, answered, entry, verdict)
+            sample, runs = _enter_openvino(model, FlatGraph(index, plan.signature), name, answered, entry, verdict)
         except (_Scratched, SalverError, RuntimeError, ImportError) as error:
             reason = " ".join(str(error).split())
             verdict.layout = None
             verdict.note = reason if isinstance(error, _Scratched) else f"OpenVINO cannot run it: {clip(reason, 300)}"
-    verdict.timings, verdict.busy = _time(runs)
+    settings = list(Threads) if plan.facts.bounded else [Threads.POOL]  # only the pool can stop a loop
+    reference: Runs = {(TENSORFLOW, threads): partial(plan.run_reference, sample, threads) for threads in settings}
+    verdict.timings, verdict.busy = _time(reference | runs)
     return verdict
 
 
@@ -67,85 +67,59 @@ def _answered(plan: Plan, samples: Sequence[Tensors]) -> Iterator[tuple[Tensors,
 
 
 def _enter_openvino(
-    model: LoadedModel, graph: FlatGraph, name: str, answered: Sequence[tuple[Tensors, Tensors]], entry: Entry,
-    verdict: Verdict,
-) -> Runs:  # fmt: skip
+    model: LoadedModel, graph: FlatGraph, name: str, answered: Answered, entry: Entry, verdict: Verdict
+) -> tuple[Tensors, Runs]:
+    """The first sample that OpenVINO takes, and its runs of that."""
     session, plan = model.backend, model.plan(name, graph.feeds)
     assert isinstance(session, Session)
-    verdict.layout = layout = _convert(session, graph, name, answered[0][0], entry)
+    verdict.layout = layout = convert_signature(session, graph, plan, answered[0][0], entry.file(name, ""))
     settings = (Threads.ONE, Threads.ALL)[: model.settings.threads]
     core = OpenVinoCore(entry.file(name, ".xml"), settings, model.settings.threads)
-    _check_core(session, layout, core, plan, [inputs for inputs, _ in answered])
-    runs: Runs = {}
-    for threads in settings:
-        shortcut = OpenVinoShortcut(session, core, verdict, {False: threads})
-        runs[OPENVINO, threads] = partial(shortcut.run, plan, answered[0][0], False, None)
-        pairs = answered if threads is settings[-1] else answered[:1]
-        first, *others = (shortcut.reproduces(plan, *pair) for pair in pairs)
-        # An input far out of a detector's range gives every box a score of 1, and rounding alone picks among them.
-        # The core has agreed on every sample, so in a graph that ranks, one such sample is forgiven.
-        if not first or others.count(False) > (layout.ranked and len(others) > 1):
-            raise _Scratched(_DISAGREES)
-    return runs
+    shortcut = OpenVinoShortcut(session, core, verdict, dict(zip((True, False), settings, strict=False)))
+    try:
+        taken = [found for pair in answered if (found := shortcut.examine(plan, *pair))]
+    except Mismatch:
+        raise _Scratched("OpenVINO's answers differ from TensorFlow's") from None
+    if not taken:
+        raise _Scratched("on every sample, its values were empty, not finite or very large; give it a warm-up file")
+    if not any(each.faithful for each in taken):  # a near-tie can fall otherwise on one, even on TensorFlow
+        raise _Scratched("its graph gives other answers once its functions are inlined")
+    if not any(vary([each.reference[tensor] for each in taken]) for tensor in layout.core_outputs):
+        raise _Scratched("its outputs hardly vary with its input, so a comparison would prove nothing")
+    sample = taken[0].inputs
+    return sample, {
+        (OPENVINO, each): partial(shortcut.run, plan, sample, each is Threads.ONE, None) for each in settings
+    }
 
 
-def _convert(session: Session, graph: FlatGraph, name: str, sample: Tensors, entry: Entry) -> Layout:
-    core = dense_core(graph)
+def convert_signature(session: Session, graph: FlatGraph, plan: Plan, sample: Tensors, stem: Path) -> Layout:
+    """Adds the flat copy of the graph to the session. It is saved as `stem.pb`, and the core as `stem.xml`."""
+    fuse_as_tensorflow_does(graph)
+    core = CoreFinder(graph, ADMITTED).find()
     if core is None:
         raise _Scratched("its matrix products are in a loop, or are not of float32")
-    prefix = f"salver_{entry.file(name, '').name}"
-    copy = FlatCopy(graph, prefix)
+    prefix = f"salver_{stem.name}"
+    copy, tail = FlatCopy(graph, prefix), tail_of(graph, core)
+
+    def names(tensors: Iterable[Tensor]) -> list[str]:
+        return [copy.tensor_name(tensor) for tensor in tensors]
+
     layout = Layout(
         prefix, copy.links,
         feeds={alias: copy.tensor_name(tensor) for alias, tensor in graph.feeds.items()},
         fetches={alias: copy.tensor_name(tensor) for alias, tensor in graph.fetches.items()},
         effects=[copy.node_name(node) for node in graph.effects],
-        core_inputs=[copy.tensor_name(tensor) for tensor in core.inputs],
-        core_outputs=[copy.tensor_name(tensor) for tensor in core.outputs],
-        ranked=any(node.op.startswith(_RANKING_OPS) for node in graph.with_nested()),
+        core_inputs=names(core.inputs), core_outputs=names(core.outputs), sizes=names(core.sizes),
+        counts=copy.add_sizes(core.witnesses()), tail_inputs=names(tail.inputs),
+        scores=names(tail.scores), decided=tail.decided,
     )  # fmt: skip
     session.extend(copy.graph_def, prefix, copy.links)
-    constants = session.bind([], [copy.tensor_name(tensor) for tensor in core.constants]).run([], Threads.POOL)
-    _, core_inputs = SplitRun(session, layout, list(sample), []).before(sample, Threads.POOL)
-    frozen = entry.file(name, ".frozen.pb")
-    try:
-        frozen.write_bytes(core_graph_def(core, constants, core_inputs, copy.graph_def.versions).SerializeToString())
-        _require_room(frozen)
-        convert(frozen, entry.file(name, ".xml"))
-    finally:
-        frozen.unlink(missing_ok=True)
-    entry.file(name, ".pb").write_bytes(copy.graph_def.SerializeToString() if layout.is_split else b"")
+    constants = session.bind([], names(core.constants)).run([], Threads.POOL)
+    split = SplitRun(session, layout, plan)
+    core_inputs = split.core_inputs(split.before(sample, Threads.POOL))
+    convert(core, constants, core_inputs, copy.graph_def.versions, stem.with_suffix(".xml"))
+    stem.with_suffix(".pb").write_bytes(copy.graph_def.SerializeToString())
     return layout
-
-
-def _require_room(frozen: Path) -> None:
-    """OpenVINO reports a full disk as it does a model that it cannot convert, and that verdict would be cached."""
-    if shutil.disk_usage(frozen).free < 2 * frozen.stat().st_size + (1 << 20):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(frozen.parent))
-
-
-def _check_core(session: Session, layout: Layout, core: OpenVinoCore, plan: Plan, samples: Sequence[Tensors]) -> None:
-    """The core is compared too, since what follows it can hide a difference: noise holds no objects to detect."""
-    split, reference = (
-        SplitRun(session, layout, plan.inputs, []),
-        Step(session, layout.core_inputs, layout.core_outputs),
-    )
-    answers = []
-    for inputs in samples:
-        known, core_inputs = split.before(inputs, Threads.POOL)
-        if not are_ordinary(core_inputs):
-            raise _Scratched("a sample input is empty or not finite")
-        reference.complete(known, Threads.POOL)
-        answers.append(([known[name] for name in layout.core_outputs], core.run(core_inputs, Threads.ONE)))
-    varying = False
-    for position in range(len(layout.core_outputs)):
-        expected = [theirs[position] for theirs, _ in answers]
-        usual = statistics.median(map(magnitude, expected))
-        if not all(agree(ours[position], theirs[position], usual) for theirs, ours in answers):
-            raise _Scratched(_DISAGREES)
-        varying |= vary(expected)
-    if not varying:
-        raise _Scratched("its outputs hardly vary with its input, so a comparison would prove nothing")
 
 
 def _time(runs: Runs) -> tuple[list[Timing], bool]:

@@ -1,116 +1,167 @@
 """OpenVINO serving a signature, with TensorFlow behind it and looking over its shoulder."""
 
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
 
 from salver.engines.backend import Threads
-from salver.engines.plan import Plan, Tensors
-from salver.engines.race.agreement import agree
-from salver.engines.race.openvino_core import OpenVinoCore
-from salver.engines.race.split_run import SplitRun, are_ordinary, shape_key
-from salver.engines.race.verdict import Verdict
+from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.plan import Accelerated, Plan, Tensors
+from salver.engines.race.budget import Budget
+from salver.engines.race.comparison import Comparison, Mismatch
+from salver.engines.race.split_run import Known, SplitRun
+from salver.engines.race.verdict import Layout, Verdict
 from salver.engines.session import Session
-from salver.errors import DeadlineExceeded, SalverError, Unavailable
+from salver.errors import DeadlineExceeded, SalverError
 from salver.wire.dtypes import Array
 
-_AUDIT_SHARE = 0.01  # of one core's time
-_LEAST_SECONDS_BETWEEN_AUDITS = 1.0
 _LONG_RUN = 0.002  # seconds; next to this, a hand-over to another thread costs nothing
-_MAX_REMEMBERED = 10_000
+_COST_OF_A_TRIAL = 5  # in runs on TensorFlow: OpenVINO compiles kernels for each new shape
+_MOST_PLANS, _MOST_SHAPES = 256, 16_384
 
 
-class _UntriedShape(Exception):
-    pass
+@dataclass(slots=True)
+class _Shape:
+    seen: bool = False
+    sound: bool | None = None  # None until the engines have been compared on it
+
+
+class Examined(NamedTuple):
+    inputs: Tensors
+    reference: Known  # TensorFlow's tensors
+    faithful: bool  # the flat copy gave the model's own outputs
 
 
 class OpenVinoShortcut:
     def __init__(
-        self, session: Session, core: OpenVinoCore, verdict: Verdict, settings: Mapping[bool, Threads],
-        on_mismatch: Callable[[str], None] | None = None,
-    ) -> None:  # fmt: skip
-        """`settings` is for a lone caller (False) and for a crowd (True); it lacks one where TensorFlow is faster.
-
-        With `on_mismatch`, a sample of the requests is run again on TensorFlow.
-        """
+        self, session: Session, core: OpenVinoCore, verdict: Verdict, settings: Mapping[bool, Threads]
+    ) -> None:
+        """`settings` is for a lone caller (False) and for a crowd (True); it lacks one where TensorFlow is faster."""
         assert verdict.layout is not None
-        self._session, self._core, self._settings, self._on_mismatch = session, core, settings, on_mismatch
-        self._layout, self._magnitudes = verdict.layout, verdict.magnitudes
+        self._core, self._settings, self._layout = core, settings, verdict.layout
         self._long = min((timing.cpu_seconds for timing in verdict.timings), default=0) > _LONG_RUN
-        self._splits: dict[Plan, SplitRun] = {}
-        self._sound_shapes: set[object] = set()
-        self._next_audit = 0.0
+        self._steps = lru_cache(_MOST_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
+        self._shape: Callable[[Hashable], _Shape] = lru_cache(_MOST_SHAPES)(lambda _: _Shape())
+        self._trials = Budget(share=0.05, saved_seconds=5)
+        self._audits = Budget(share=0.01, least_pause=1)
+        # Once this is set, a sample of the requests is run again on TensorFlow.
+        self.on_mismatch: Callable[[str], None] | None = None
 
     def run(self, plan: Plan, inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
-        if crowded not in self._settings:
+        if (threads := self._settings.get(crowded)) is None:
             return None
+        around = Threads.ONE if plan.facts.bounded else Threads.POOL
         try:
-            outputs = self._run(plan, inputs, crowded, timeout, trusted=False)
-        except _UntriedShape as untried:
-            # OpenVINO is given only shapes that TensorFlow has accepted: it checks less, and a crash there is ours.
-            outputs = plan.run_reference(inputs, plan.route.crowded if crowded else plan.route.alone, timeout)
-            if len(self._sound_shapes) < _MAX_REMEMBERED:
-                self._sound_shapes.add(untried.args[0])
-            return outputs
-        if outputs is not None and self._on_mismatch is not None and monotonic() > self._next_audit:
-            self._start_audit(plan, inputs, outputs)
-        return outputs
-
-    def reproduces(self, plan: Plan, inputs: Tensors, expected: Tensors, crowded: bool = False) -> bool:
-        """Whether it gives `expected`, which TensorFlow gave for `inputs`."""
-        actual = self._run(plan, inputs, crowded, None, trusted=True)
-        return actual is not None and self._mismatch(actual, expected) is None
-
-    def _run(
-        self, plan: Plan, inputs: Tensors, crowded: bool, timeout: float | None, trusted: bool
-    ) -> dict[str, Array] | None:
-        threads, around = self._settings[crowded], Threads.ONE if plan.facts.bounded else Threads.POOL
-        try:
-            split = self._splits.get(plan) or self._new_split(plan)
-            known, core_inputs = split.before(inputs, around, timeout)
-            # Unless rows are independent, their number can matter: OpenVINO reads a row that is not there as zeros.
-            key = (split, shape_key(core_inputs, plan.row_shapes is not None))
-            if trusted:
-                self._sound_shapes.add(key)
-            elif key not in self._sound_shapes:
-                raise _UntriedShape(key)
-            if not are_ordinary(core_inputs):
+            split, comparison = self._steps(plan)
+            given = split.before(inputs, around, timeout)
+            if not self._core.accepts(arrays := split.core_inputs(given)):
                 return None
-            core_outputs = self._core.run(core_inputs, threads, self._long and threads is Threads.ONE)
-            return split.after(known, core_outputs, around, timeout) if are_ordinary(core_outputs) else None
+            shape = self._shape_of(given, threads)
+            if shape.sound is None:
+                return self._answer_new_shape(plan, given, shape, crowded, timeout)
+            if not shape.sound or (results := self._run_core(arrays, threads)) is None:
+                return None
+            known = split.after(given, results, around, timeout)
         except DeadlineExceeded:
             raise
         except (SalverError, RuntimeError):  # TensorFlow will give the answer, or the true error
             return None
+        if self.on_mismatch is not None and self._audits.claim():
+            # Copies, because a caller in this process may reuse its arrays.
+            self._audits.spend_later(
+                lambda: partial(
+                    self._reported, "a live request", comparison.audit, [*map(np.copy, results)], _copy(given)
+                )
+            )
+        return Accelerated(split.outputs(known))
 
-    def _new_split(self, plan: Plan) -> SplitRun:
-        if len(self._splits) >= _MAX_REMEMBERED:
-            self._splits.clear()
-        split = self._splits[plan] = SplitRun(self._session, self._layout, plan.inputs, plan.outputs)
-        return split
+    def examine(self, plan: Plan, inputs: Tensors, outputs: Known) -> Examined | None:
+        """Compare the engines now, at each setting, on a request to which the model gave these outputs.
 
-    def _mismatch(self, actual: Tensors, expected: Tensors) -> str | None:
-        """The name of an output on which the engines disagree."""
-        ranked, usual = self._layout.ranked, self._magnitudes
-        differing = (
-            alias for alias, array in expected.items() if not agree(actual[alias], array, usual[alias], ranked)
-        )
-        return next(differing, None)
+        None for a request that OpenVINO does not take. Raises Mismatch.
+        """
+        split, comparison = self._steps(plan)
+        given = split.before(inputs, plan.route.crowded)
+        if not self._core.accepts(split.core_inputs(given)):
+            return None
+        reference = comparison.reference(given)
+        for threads in self._settings.values():
+            if not self._try(plan, self._shape_of(given, threads), threads, reference):
+                return None
+        return Examined(inputs, reference, not comparison.copy_differs(outputs, reference))
 
-    def _start_audit(self, plan: Plan, inputs: Tensors, outputs: Tensors) -> None:
-        self._next_audit = float("inf")
-        # Copies, because a caller in this process may reuse its arrays.
-        copies = [{alias: array.copy() for alias, array in arrays.items()} for arrays in (inputs, outputs)]
-        threading.Thread(target=self._audit, args=(plan, *copies), name="salver-audit").start()
+    def _shape_of(self, given: Known, threads: Threads) -> _Shape:
+        shapes = [given[name].shape for name in self._layout.core_inputs]
+        return self._shape((threads, *shapes, *[hash(given[name].tobytes()) for name in self._layout.sizes]))
 
-    def _audit(self, plan: Plan, inputs: Tensors, outputs: Tensors) -> None:
-        assert self._on_mismatch is not None
-        started = monotonic()
+    def _run_core(self, arrays: list[Array], threads: Threads) -> list[Array] | None:
+        return self._core.run(arrays, threads, self._long and threads is Threads.ONE)
+
+    def _answer_new_shape(
+        self, plan: Plan, given: Known, shape: _Shape, crowded: bool, timeout: float | None
+    ) -> dict[str, Array]:
+        """TensorFlow answers, and only then is OpenVINO tried: it checks shapes less, and a crash there is ours.
+
+        Sizes that never come again must not triple the work, so a first sight is tried only within a budget.
+        """
+        (split, comparison), started = self._steps(plan), monotonic()
+        reference = comparison.answer(given, plan.route.crowded if crowded else plan.route.alone, timeout)
+        repeated, shape.seen = shape.seen, True
+        if self._trials.claim(urgent=repeated):
+            trial = partial(self._reported, "a new shape", self._try_unblanked, plan, shape, self._settings[crowded])
+            if timeout is not None and timeout < _COST_OF_A_TRIAL * (monotonic() - started):
+                self._trials.spend_later(lambda: partial(trial, _copy(reference)))
+            else:
+                self._trials.spend(partial(trial, reference))
+        return split.outputs(reference)
+
+    def _try_unblanked(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> None:
+        """A blank image looks the same whichever pixel is read, so noise takes its place."""
+        name = max(self._layout.core_inputs, key=lambda name: reference[name].size)
+        if name not in self._layout.sizes and (array := reference[name]).dtype.kind in "fu" and _is_blank(array):
+            peak = (abs(array).max() or 1) if array.dtype.kind == "f" else 256
+            noise = peak * np.random.default_rng(0).random(array.shape)
+            reference = self._steps(plan)[1].reference(reference | {name: noise.astype(array.dtype)})
+        self._try(plan, shape, threads, reference)
+
+    def _try(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> bool:
+        """Whether OpenVINO took these values. If it did not, the shape may be tried again on others."""
+        split, comparison = self._steps(plan)
+        if not all(reference[name] for name in self._layout.counts):
+            shape.sound = False  # an image smaller than a window, say; the engines differ on empty tensors
+            return False
         try:
-            if alias := self._mismatch(outputs, plan.run_reference(inputs, plan.route.crowded)):
-                self._on_mismatch(f"its output '{alias}' differed from TensorFlow's on a live request")
-        except Unavailable:  # the model was unloaded meanwhile
-            return
-        except SalverError as error:
-            self._on_mismatch(f"it answered a live request that TensorFlow refuses with {error.code.name}")
-        self._next_audit = monotonic() + max(_LEAST_SECONDS_BETWEEN_AUDITS, (monotonic() - started) / _AUDIT_SHARE)
+            if (results := self._run_core(split.core_inputs(reference), threads)) is None:
+                return False
+        except RuntimeError as error:
+            shape.sound = None if "alloc" in str(error) else False  # a shortage of memory passes
+            raise
+        comparison.check(results, reference)
+        shape.sound = True
+        return True
+
+    def _reported(self, occasion: str, compare: Callable[..., None], *arguments: object) -> None:
+        try:
+            compare(*arguments)
+        except Mismatch as mismatch:
+            if self.on_mismatch is not None:
+                self.on_mismatch(f"{mismatch} on {occasion}")
+
+
+def _steps(session: Session, layout: Layout, magnitudes: dict[str, float], plan: Plan) -> tuple[SplitRun, Comparison]:
+    split = SplitRun(session, layout, plan)
+    return split, Comparison(split, plan.route.crowded, magnitudes)
+
+
+def _copy(known: Known) -> Known:
+    return {name: array.copy() for name, array in known.items()}
+
+
+def _is_blank(array: Array) -> bool:
+    """Of one value, or of one colour."""
+    pixels = array.reshape(-1, array.shape[-1] if array.ndim > 2 else 1)
+    return len(pixels) > 1 and bool((pixels == pixels[0]).all())

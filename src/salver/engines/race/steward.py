@@ -8,12 +8,15 @@ from contextlib import contextmanager, nullcontext, suppress
 from salver.engines.backend import Threads
 from salver.engines.loaded import LoadedModel
 from salver.engines.onednn import decide_onednn
+from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.plan import OPENVINO, TENSORFLOW
 from salver.engines.race.child import run_race
+from salver.engines.race.comparison import Mismatch
+from salver.engines.race.demotions import Demotion
 from salver.engines.race.entrants import entrants, reason_not_to_race, samples_for
-from salver.engines.race.openvino_core import OpenVinoCore
 from salver.engines.race.shortcut import OpenVinoShortcut
 from salver.engines.race.store import Entry, claimed, entry_for
-from salver.engines.race.verdict import OPENVINO, TENSORFLOW, Verdict
+from salver.engines.race.verdict import Verdict
 from salver.engines.session import Session
 from salver.errors import Aborted, Cancelled, SalverError, clip
 from salver.wire.messages import GraphDef
@@ -24,9 +27,12 @@ _one_race_at_a_time = threading.Lock()
 
 def start_race(model: LoadedModel) -> None:
     """Returns at once, and TensorFlow serves meanwhile. If the settings insist on OpenVINO, it waits for that."""
+    wanted = model.settings.engine != TENSORFLOW
     for name, route in model.routes.items():
-        route.note = reason_not_to_race(model, name) or "it has not been raced yet"
-    if not entrants(model):
+        route.note = reason_not_to_race(model, name) or (
+            "it has not been raced yet" if wanted else "as the settings ask"
+        )
+    if not (wanted and entrants(model)):
         return
     if model.settings.engine == OPENVINO:
         _settle(model, background=False)
@@ -59,7 +65,7 @@ def _settle(model: LoadedModel, background: bool) -> None:
             for name in entrants(model):  # a cached verdict can be of a signature that may no longer race
                 if name in verdicts and not abandoned():
                     try:
-                        _apply(model, name, verdicts[name], entry)
+                        _apply(model, name, verdicts[name], entry, wanted.folder.name)
                     except (SalverError, OSError) as error:
                         give_up([name], _where(model, name), error)
     except (SalverError, OSError) as error:
@@ -78,7 +84,7 @@ def _turn_to_race(abandoned: Callable[[], bool]) -> Iterator[None]:
         _one_race_at_a_time.release()
 
 
-def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry) -> None:
+def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry, key: str) -> None:
     route, where = model.routes[name], _where(model, name)
     if model.facts[name].bounded and (alone := verdict.best(TENSORFLOW, crowded=False)) is not None:
         route.alone = alone.threads
@@ -86,28 +92,26 @@ def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry) -> Non
     insisted = model.settings.engine == OPENVINO
     choices = {crowd: verdict.best(OPENVINO, crowd) if insisted else verdict.winner(crowd) for crowd in (False, True)}
     settings = {crowd: timing.threads for crowd, timing in choices.items() if timing and timing.engine == OPENVINO}
-
-    def demote(reason: str) -> None:
-        route.shortcut, route.demoted, route.note = None, True, f"OpenVINO was demoted: {reason}"
-        entry.demote(name, reason)
-        _logger.warning("%s is back on TensorFlow for good. %s.", where, route.note)
-
     if not settings:
-        route.note = verdict.note or ("OpenVINO was not clearly faster" if route.speedup else "as the settings ask")
+        route.note = verdict.note or "OpenVINO was not clearly faster"
         _logger.log(logging.WARNING if insisted else logging.INFO, "%s stays on TensorFlow: %s.", where, route.note)
-    elif reason := entry.demotion(name):
-        demote(reason)
-    else:
-        try:
-            core = _load_core(model, name, verdict, entry, set(settings.values()))
-            shortcut = OpenVinoShortcut(_session(model), core, verdict, settings, demote)
-            _rehearse(model, name, shortcut, list(settings))
-        except (RuntimeError, ImportError) as error:
-            raise Aborted(f"OpenVINO cannot load it: {clip(' '.join(str(error).split()), 300)}") from None
-        route.shortcut = shortcut
-        if model.closed:  # meanwhile
-            route.shortcut = None
-        _logger.info("%s now runs on OpenVINO, at %.1f times TensorFlow's speed.", where, route.speedup)
+        return
+    demotion = Demotion(route, entry, key, name, where)
+    if route.demoted:
+        return
+    try:
+        core = _load_core(model, name, verdict, entry, set(settings.values()))
+        shortcut = OpenVinoShortcut(_session(model), core, verdict, settings)
+        _rehearse(model, name, shortcut)
+    except (RuntimeError, ImportError) as error:
+        raise Aborted(f"OpenVINO cannot load it: {clip(' '.join(str(error).split()), 300)}") from None
+    callers = "" if len(settings) == 2 else " when it is busy" if True in settings else " when it has one caller"
+    shortcut.on_mismatch, route.shortcut = demotion.announce, shortcut
+    if model.closed or route.demoted:  # meanwhile
+        route.shortcut = None
+        return
+    route.note = callers and f"OpenVINO answers only{callers}"
+    _logger.info("%s now runs on OpenVINO%s, at %.1f times TensorFlow's speed.", where, callers, route.speedup)
 
 
 def _where(model: LoadedModel, name: str) -> str:
@@ -122,20 +126,17 @@ def _session(model: LoadedModel) -> Session:
 def _load_core(model: LoadedModel, name: str, verdict: Verdict, entry: Entry, settings: set[Threads]) -> OpenVinoCore:
     layout = verdict.layout
     assert layout is not None
-    if layout.is_split:
-        _session(model).extend(GraphDef.FromString(entry.file(name, ".pb").read_bytes()), layout.prefix, layout.links)
+    _session(model).extend(GraphDef.FromString(entry.file(name, ".pb").read_bytes()), layout.prefix, layout.links)
     return OpenVinoCore(entry.file(name, ".xml"), settings, model.settings.threads)
 
 
-def _rehearse(model: LoadedModel, name: str, shortcut: OpenVinoShortcut, crowds: list[bool]) -> None:
-    """Compare once with the model in memory, whose files may since have changed. This warms the engine, too."""
+def _rehearse(model: LoadedModel, name: str, shortcut: OpenVinoShortcut) -> None:
+    """Compare with the model in memory, whose files may since have changed. This warms both engines, too."""
     plan = model.plan(name, model.signatures[name].inputs)
-    for inputs in samples_for(model, name):
-        expected = None
-        with suppress(SalverError):
-            expected = plan.run_reference(inputs, plan.route.crowded, 30)
-        if expected is not None:
-            if all(shortcut.reproduces(plan, inputs, expected, crowded) for crowded in crowds):
-                return
-            break
+    with suppress(Mismatch):
+        for inputs in samples_for(model, name):
+            with suppress(SalverError):
+                found = shortcut.examine(plan, inputs, plan.run_reference(inputs, plan.route.crowded, 30))
+                if found and found.faithful:
+                    return
     raise Aborted("the files that were raced are not those that were loaded")

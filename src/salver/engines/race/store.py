@@ -15,11 +15,12 @@ from pathlib import Path
 from salver.engines.cache import cache_folder
 from salver.engines.native import api
 from salver.engines.onednn import cpu_fingerprint
-from salver.engines.race.verdict import TENSORFLOW, Verdict, from_json, to_json
+from salver.engines.plan import TENSORFLOW
+from salver.engines.race.verdict import Verdict, from_json, to_json
 from salver.engines.settings import EngineSettings
 from salver.errors import Cancelled
 
-_FORMAT = 2  # raise it when a verdict, or the way that a graph is split, changes
+_FORMAT = 3  # raise it when a verdict, or the way that a graph is split, changes
 _MAX_CACHE_BYTES, _MAX_ENTRIES = 4 << 30, 1000
 _REASON_LOST = "it once differed from TensorFlow"  # a full disk leaves the file empty
 

@@ -8,10 +8,11 @@ from time import monotonic
 
 from salver.engines import onednn
 from salver.engines.loaded import open_model
+from salver.engines.plan import TENSORFLOW
 from salver.engines.race.child import run_race
 from salver.engines.race.entrants import entrants, reason_not_to_race
 from salver.engines.race.store import claimed, entry_for
-from salver.engines.race.verdict import TENSORFLOW, Verdict
+from salver.engines.race.verdict import Verdict
 from salver.engines.settings import EngineSettings
 from salver.errors import Aborted, SalverError
 

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from salver.engines.backend import Threads
+from salver.engines.plan import OPENVINO, TENSORFLOW
 
-TENSORFLOW, OPENVINO = "tensorflow", "openvino"
 _CLEAR_WIN = 1.1
 _WORTH_MORE_THREADS = 1.25  # they would otherwise be reading the next request
 _TOO_LONG_FOR_ONE_CORE = 0.002
@@ -31,13 +31,12 @@ class Layout:
     effects: list[str]
     core_inputs: list[str]
     core_outputs: list[str]
-    ranked: bool  # the graph sorts by score
-
-    @property
-    def is_split(self) -> bool:
-        """Whether TensorFlow still has work to do before the core or after it."""
-        before = not set(self.core_inputs) <= set(self.feeds.values())
-        return before or bool(self.effects) or not set(self.fetches.values()) <= set(self.core_outputs)
+    sizes: list[str]  # the core's inputs whose values are part of a request's shape
+    counts: list[str]  # of the elements of tensors inside the core; OpenVINO is given no shape that makes one 0
+    # These three are those of `graph.tail.Tail`.
+    tail_inputs: list[str]
+    scores: list[str]
+    decided: list[str]
 
 
 @dataclass(slots=True)
@@ -47,7 +46,9 @@ class Verdict:
     timings: list[Timing] = field(default_factory=list)
     busy: bool = False  # other work had the cores, so only CPU times can be trusted
     layout: Layout | None = None  # if OpenVINO gave TensorFlow's answers
-    magnitudes: dict[str, float] = field(default_factory=dict)  # of each output, on the samples
+    magnitudes: dict[str, float] = field(
+        default_factory=dict
+    )  # the largest value of each compared tensor, on the samples
     note: str = ""  # why OpenVINO has no timing
 
     @classmethod

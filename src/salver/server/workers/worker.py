@@ -18,6 +18,7 @@ from salver.server.process import until_signalled
 from salver.server.settings import ServerSettings
 from salver.server.signals import exit_now
 from salver.server.workers.channel import Channel
+from salver.server.workers.demotions import share_demotions
 from salver.serving.catalog import Catalog
 from salver.serving.peers import Operations
 from salver.serving.prometheus import Snapshot
@@ -67,6 +68,7 @@ class _Worker:
     async def _configure(self, settings: ServerSettings) -> None:
         instance = self._instance = Instance(settings)
         instance.service.peers = _Supervised(self._channel)
+        share_demotions(instance.service)
         instance.prepare()
         self._operations |= {**instance.service.operations, "open": instance.open}
         if self._slot == 0:

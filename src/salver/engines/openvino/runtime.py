@@ -1,46 +1,42 @@
-"""A dense core on OpenVINO."""
+"""Running a converted core."""
 
-import sys
 from collections.abc import Collection, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from salver.engines.backend import Threads
+from salver.engines.openvino.library import CACHED_KERNELS, openvino, runtime
+from salver.engines.openvino.rewrites import keep_divisions_exact
 from salver.wire.dtypes import Array
 
-
-@cache
-def _openvino() -> Any:
-    # Its converter sends telemetry when it is imported, and nothing here needs it.
-    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-    import openvino
-
-    return openvino
-
-
-@cache
-def _runtime() -> Any:
-    runtime = _openvino().Core()
-    runtime.set_property({"ENABLE_MMAP": False})  # a mapped file that is cut short would kill the process
-    return runtime
-
-
-def convert(graph_file: Path, target: Path) -> None:
-    """A frozen GraphDef to OpenVINO's own format: `target`, and a `.bin` beside it."""
-    _openvino().save_model(_runtime().read_model(graph_file), target, compress_to_fp16=False)
+# In a converted model: the entry of its runtime information, and the output, that hold its checks.
+INPUT_RANGES, MARGINS = "salver_input_ranges", "margins"
 
 
 class OpenVinoCore:
     """Compiled once for each setting: for all cores on one request, and for one core on each of many."""
 
     def __init__(self, model_file: Path, settings: Collection[Threads], cpus: int) -> None:
-        model = _runtime().read_model(model_file)
+        model = runtime().read_model(model_file)
+        keep_divisions_exact(model)
+        self._ranges: list[list[float] | None] = orjson.loads(model.get_rt_info(INPUT_RANGES).astype(str))
         self._compiled = {threads: _compile(model, cpus if threads is Threads.ONE else 1, cpus) for threads in settings}
         self._idle: dict[Threads, list[_Request]] = {threads: [] for threads in settings}
 
-    def run(self, arrays: Sequence[Array], threads: Threads, on_stream: bool = False) -> list[Array]:
-        """A run on the caller's thread may queue behind another's. One `on_stream` takes whichever core is free."""
+    def accepts(self, arrays: Sequence[Array]) -> bool:
+        """Not an empty input, a NaN, or a value beyond the range for which the core's checks were planned."""
+        return all(
+            array.size and (ends is None or (ends[0] <= array.min() and array.max() <= ends[1]))
+            for array, ends in zip(arrays, self._ranges, strict=True)
+        )
+
+    def run(self, arrays: Sequence[Array], threads: Threads, on_stream: bool = False) -> list[Array] | None:
+        """For arrays that it accepts. None if a check failed, so that a NaN or an infinity may have arisen.
+
+        A run on the caller's thread may queue behind another's. One `on_stream` takes whichever core is free.
+        """
         idle = self._idle[threads]
         try:
             request = idle.pop()
@@ -48,7 +44,7 @@ class OpenVinoCore:
             request = _Request(self._compiled[threads])
         outputs = request.run(arrays, on_stream)
         idle.append(request)  # one that failed is not used again
-        return outputs
+        return outputs if not request.checked or outputs.pop().min() >= 0 else None
 
 
 def _compile(model: Any, streams: int, cpus: int) -> Any:
@@ -58,17 +54,19 @@ def _compile(model: Any, streams: int, cpus: int) -> Any:
         "INFERENCE_NUM_THREADS": cpus,
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,
+        "CPU_RUNTIME_CACHE_CAPACITY": CACHED_KERNELS,
     }
-    return _runtime().compile_model(model, "CPU", settings)
+    return runtime().compile_model(model, "CPU", settings)
 
 
 class _Request:
     def __init__(self, compiled: Any) -> None:
         self._request = compiled.create_infer_request()
         # The compiled class's own methods. The Python wrappers around them take longer than a small network.
-        self._native = _openvino()._pyopenvino.InferRequest
+        self._native = openvino()._pyopenvino.InferRequest
         self._inputs = [compiled.input(f"input_{number}:0") for number in range(len(compiled.inputs))]
-        self._outputs = [compiled.output(f"output_{number}:0") for number in range(len(compiled.outputs))]
+        self._outputs = compiled.outputs
+        self.checked = MARGINS in self._outputs[-1].get_names()
         self._shapes: list[tuple[int, ...]] = []
         self._buffers: list[Array] = []
 
@@ -77,7 +75,7 @@ class _Request:
         if shapes != self._shapes:
             tensors = [request.get_tensor(port) for port in self._inputs]
             for tensor, shape in zip(tensors, shapes, strict=True):
-                tensor.shape = _openvino().Shape(shape)
+                tensor.shape = openvino().Shape(shape)
             self._shapes, self._buffers = shapes, [tensor.data for tensor in tensors]
         for buffer, array in zip(self._buffers, arrays, strict=True):
             buffer[...] = array

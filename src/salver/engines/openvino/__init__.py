@@ -1,0 +1,1 @@
+"""A dense core on OpenVINO: which ops it takes, how they are converted, and running them."""

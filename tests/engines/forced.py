@@ -1,0 +1,33 @@
+"""A function on OpenVINO in this process, as a server would run it after a race, but with no race to win."""
+
+from salver.engines.backend import Threads
+from salver.engines.loaded import open_model
+from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.race.contest import convert_signature
+from salver.engines.race.shortcut import OpenVinoShortcut
+from salver.engines.race.verdict import Verdict
+from salver.engines.settings import EngineSettings
+from tests.engines.differential import Traced
+
+
+class Forced:
+    def __init__(self, folder, function, shape, sample, threads=Threads.ONE):
+        self.traced, self.mismatches = Traced(function, [shape]), []
+        self.model = open_model(self.traced.save(folder), EngineSettings())
+        self.plan, session = self.model.plan("serving_default", ["0"]), self.model.backend
+        self.layout = convert_signature(session, self.traced.graph, self.plan, {"0": sample}, folder / "core")
+        self.core = OpenVinoCore(folder / "core.xml", [threads], cpus=2)
+        self.shortcut = OpenVinoShortcut(session, self.core, Verdict(layout=self.layout), {False: threads})
+        self.plan.route.shortcut = self.shortcut
+
+    def run(self, x, timeout=None):
+        """The engine that answered, and the outputs in order."""
+        outputs = self.plan.run({"0": x}, timeout=timeout)
+        return self.plan.route.engine_of(outputs), [outputs[alias] for alias in sorted(outputs, key=int)]
+
+    def on_tensorflow(self, x):
+        return list(self.plan.run_reference({"0": x}, Threads.POOL).values())
+
+    def examine(self, x):
+        """Raises Mismatch."""
+        return self.shortcut.examine(self.plan, {"0": x}, self.plan.run_reference({"0": x}, Threads.POOL))
