@@ -55,6 +55,7 @@ class Run:
     results: list[Outputs] | list[Exception]
     started: float
     seconds: float  # 0 if it failed
+    engine: str
 
 
 def next_batch(jobs: Iterable[Job], most: int) -> list[Job]:
@@ -77,24 +78,28 @@ def execute(jobs: list[Job], crowded: bool) -> list[Run]:
         return []
     first, record = jobs[0], None
     plan, started = first.shape.plan, monotonic()
+    engine = plan.route.runtime
     if [job for job in jobs if job.party is not UNTRACED]:
-        record = record_run([job.party for job in jobs], plan.route.engine, sum([job.shape.rows for job in jobs]))
+        record = record_run([job.party for job in jobs], engine, sum([job.shape.rows for job in jobs]))
     results: list[Outputs] | None = None
     try:
         if len(jobs) == 1:
-            results = [plan.run(first.inputs, crowded, None if first.deadline is None else first.deadline - started)]
+            outputs = plan.run(first.inputs, crowded, None if first.deadline is None else first.deadline - started)
+            results = [outputs]
         else:
-            results = cut(plan.run(join([job.inputs for job in jobs]), crowded), [job.shape.rows for job in jobs])
+            outputs = plan.run(join([job.inputs for job in jobs]), crowded)
+            results = cut(outputs, [job.shape.rows for job in jobs])
+        engine = plan.route.engine_of(outputs)
     except Exception as error:
         if len(jobs) == 1:
             error.__context__ = None  # its traceback leads back to this frame, and the cycle would keep the inputs
-            return [Run(jobs, [error.with_traceback(None)], started, 0.0)]
+            return [Run(jobs, [error.with_traceback(None)], started, 0.0, engine)]
     finally:
         if record is not None:
-            record.end(failed=results is None)
+            record.end(engine, failed=results is None)
     if results is None:
         return [run for job in jobs for run in execute([job], crowded)]
-    return [Run(jobs, results, started, monotonic() - started)]
+    return [Run(jobs, results, started, monotonic() - started, engine)]
 
 
 def size_of(inputs: Tensors) -> int:

@@ -50,7 +50,7 @@ class Lane:
             outputs = plan.run(inputs, self._workforce.demand > 0)
             seconds = monotonic() - now
             shape.took(seconds)
-            self._record(plan, 1, seconds)
+            self._record(plan.route.engine_of(outputs), 1, seconds)
             self._metrics.queue_time.observe(self._labels, 0)
             return outputs
         job = Job(inputs, shape, deadline, now, self._loop.create_future(), party)
@@ -111,7 +111,7 @@ class Lane:
         for run in runs:
             if run.seconds:
                 self._learn(run)
-                self._record(run.jobs[0].shape.plan, len(run.jobs), run.seconds)
+                self._record(run.engine, len(run.jobs), run.seconds)
             for job, result in zip(run.jobs, run.results, strict=True):
                 self._metrics.queue_time.observe(self._labels, (run.started - job.arrived) * 1e6)
                 if isinstance(result, Exception):
@@ -128,9 +128,9 @@ class Lane:
             shape = self._shapes.get(key) or self._shapes.setdefault(key, Shape(shape.plan, key[1], shape.group))
         shape.took(run.seconds)
 
-    def _record(self, plan: Plan, requests: int, seconds: float) -> None:
+    def _record(self, engine: str, requests: int, seconds: float) -> None:
         metrics = self._metrics
-        metrics.run_time.observe((*self._labels, plan.route.engine), seconds * 1e6)
+        metrics.run_time.observe((*self._labels, engine), seconds * 1e6)
         metrics.run_requests.observe(self._labels, requests)
         metrics.graph_runs.add()
         metrics.graph_time.add((), round(seconds * 1e6))

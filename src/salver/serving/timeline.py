@@ -11,15 +11,15 @@ _Answer = TypeVar("_Answer")
 
 @dataclass(slots=True)
 class RunRecord:
-    engine: str
+    engine: str  # the runtime that holds the model, until another has answered
     requests: int
     rows: int  # 0 if the inputs share no dim 0
     started: float
     ended: float | None = None
     failed: bool = False
 
-    def end(self, failed: bool) -> None:
-        self.ended, self.failed = monotonic(), failed
+    def end(self, engine: str, failed: bool) -> None:
+        self.ended, self.engine, self.failed = monotonic(), engine, failed
 
 
 @dataclass(slots=True, eq=False)

@@ -10,6 +10,7 @@ from salver.serving.canary import Canary
 from salver.serving.catalog import Catalog, Selector, State, Status
 from salver.serving.gate import HeldBack
 from salver.serving.peers import common_statuses
+from salver.serving.prometheus import Labels
 from salver.serving.service import Service
 
 _MOST_ENDED = 10  # the catalog remembers every version since the process began
@@ -43,7 +44,10 @@ def worker_views(catalog: Catalog) -> dict[str, WorkerView]:
     return views
 
 
-def describe_model(name: str, service: Service, workers: Sequence[Mapping[str, WorkerView]]) -> dict[str, Any]:
+def describe_model(
+    name: str, service: Service, workers: Sequence[Mapping[str, WorkerView]], answered: Mapping[Labels, int]
+) -> dict[str, Any]:
+    """`answered` has each engine's share of the runs."""
     catalog, views = service.catalog, [worker.get(name, WorkerView({}, {})) for worker in workers]
     statuses, labels = common_statuses([view.statuses for view in views]), catalog.labels[name]
     canary = catalog.canaries.get(name)
@@ -61,7 +65,10 @@ def describe_model(name: str, service: Service, workers: Sequence[Mapping[str, W
                 "state": _state(status),
                 "error": encodable(str(status.error or "")),
                 "share": shares.get(version, 0),
-                "engines": _engines(views, version),
+                "engines": [
+                    each | {"answered": answered.get((name, str(version), each["signature"], each["engine"]))}
+                    for each in _engines(views, version)
+                ],
             }
             for version, status in statuses.items()
             if version not in forgotten

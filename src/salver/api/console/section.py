@@ -12,7 +12,7 @@ from salver.api.access import Access
 from salver.api.console.assets import headers_for, read_assets
 from salver.api.console.models import WorkerView, describe_model, worker_views
 from salver.api.console.signatures import describe_signatures
-from salver.api.console.traffic import traffic
+from salver.api.console.traffic import engine_shares, traffic
 from salver.api.rest_messages import Reply, RestRequest
 from salver.api.settings import ApiSettings
 from salver.errors import NotFound, Unavailable, clip
@@ -58,12 +58,13 @@ class Console:
                 workers, snapshot = await service.peers.ask("console"), await service.peers.metrics()
         except TimeoutError:
             raise Unavailable("A worker is not answering.") from None
+        answered = engine_shares(service.metrics, snapshot)
         return {
             "release": self._release,
             "workers": len(workers),
             "needs_token": self._settings.token is not None,
             "can_promote": self._settings.admin_token is not None,
-            "models": [describe_model(name, service, workers) for name in sorted(service.catalog.labels)],
+            "models": [describe_model(name, service, workers, answered) for name in sorted(service.catalog.labels)],
             "rollouts": list(map(message_as_json, self._rollouts.reports())),
             "traffic": traffic(service.metrics, snapshot),
         }

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from salver.engines.plan import OPENVINO
 from salver.serving.metrics import Metrics
 from salver.serving.prometheus import Family, Labels, Snapshot
 
@@ -15,6 +16,21 @@ class _Totals:
     runs: float = 0
     requests_run: float = 0
     latencies: list[float] = field(default_factory=list)  # a count for each bucket
+
+
+def engine_shares(metrics: Metrics, snapshot: Snapshot) -> dict[Labels, int]:
+    """By model, version, signature and engine: the percentage of that signature's runs that the engine answered."""
+    series = snapshot.get((metrics.run_time.name, metrics.run_time.kind), {})
+    runs = {labels: sum(counts) for labels, (*counts, _) in series.items()}
+    totals: defaultdict[Labels, float] = defaultdict(float)
+    for labels, count in runs.items():
+        totals[labels[:-1]] += count
+    engines = (OPENVINO, *{labels[-1] for labels in runs})
+    return {
+        (*signature, engine): int(100 * runs.get((*signature, engine), 0) / total)
+        for signature, total in totals.items()
+        for engine in engines
+    }
 
 
 def traffic(metrics: Metrics, snapshot: Snapshot) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import { modelLink } from "../routes.js";
 import { badge, health, servingVersions, usualVersion } from "./health.js";
 import { rolloutsCard } from "./rollouts.js";
 import { trafficCharts } from "./traffic.js";
-import { chip, engineName, margin } from "./versions.js";
+import { answeredShare, chip, engineName, margin } from "./versions.js";
 
 const COLUMNS = ["Model", "State", "Serving", "Engine", ""];
 const MOST_REPORTS = 5;
@@ -53,7 +53,12 @@ function modelRows(model) {
     badge(health(model)),
     serving.length > 0 && h("div.chips.spaced", versions),
     route &&
-      h("div.engine", engineName(route.engine), route.engine === "openvino" && h("span.lead.good", margin(route))),
+      h(
+        "div.engine",
+        engineName(route.engine),
+        route.engine === "openvino" && h("span.lead.good", margin(route)),
+        answeredShare(route),
+      ),
     serving.length > 0 &&
       h("a.try", { href: modelLink(model.name, "try"), "aria-label": `Try ${model.name}` }, "Try it"),
   ];

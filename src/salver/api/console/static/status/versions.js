@@ -82,12 +82,17 @@ export function margin(route) {
   return `${ratio.toFixed(ratio > 1.15 ? 1 : 2)}× ${other}'s speed`;
 }
 
+/** TensorFlow answers what OpenVINO leaves to it, which can be every request. */
+export const answeredShare = ({ engine, answered }) =>
+  engine === "openvino" && answered !== null && h("span.muted", `answered ${answered}% of runs`);
+
 function engineLine(route, named, workers) {
   const lead = margin(route);
   return h(
     "div.engine",
     h("strong", engineName(route.engine)),
     lead && h(`span.lead.${route.engine === "openvino" ? "good" : "idle"}`, lead),
+    answeredShare(route),
     route.demoted && h("span.lead.warn", "OpenVINO demoted"),
     route.workers < workers && h("span.muted", `in ${route.workers} of ${workers} workers`),
     named && h("code", h("bdi", route.signature)),
