@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -14,8 +15,22 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["SALVER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+def private_folders(tmp_path_factory):
+    folders = {
+        "SALVER_CACHE_DIR": tmp_path_factory.mktemp("cache"),
+        "SALVER_STATE_DIR": tmp_path_factory.mktemp("state"),
+    }
+    os.environ.update({variable: str(folder) for variable, folder in folders.items()})
+    return folders.values()
+
+
+@pytest.fixture(autouse=True)
+def forgotten_state(private_folders):
+    """Tests share models and their names, so one's holds and admin changes would reach the next."""
+    yield
+    for folder in private_folders:
+        for kind in ("holds", "edits"):
+            shutil.rmtree(folder / kind, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -113,7 +113,7 @@ def test_a_refused_change_says_why_and_changes_nothing(client, method, arguments
 @asynchronous
 async def test_a_model_that_cannot_load_is_not_added(base, tmp_path):
     async with operating(tmp_path / "missing", reload_patience_seconds=0.5) as operator:
-        await operator.service.apply(config(entry("kept", base)).SerializeToString(), from_file=True)
+        await operator.service.apply(config(entry("kept", base)).SerializeToString())
         with pytest.raises(errors.FailedPrecondition, match=r"Could not find base path .* It has not been added"):
             await operator.add()
         assert list(operator.service.catalog.labels) == ["kept"]

@@ -1,8 +1,9 @@
 import os
-import re
 import shutil
-import signal
+import subprocess
+import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -20,10 +21,11 @@ from salver.wire.dtypes import string_array
 from salver.wire.messages import Example, PredictionLog
 from salver.wire.tensors import to_proto
 from salver.wire.tfrecord import frame_record
+from tests.reliability.faults_support import over_rest, status, worker_process
 from tests.rollout.models import ADMIN, TOKEN, reshaped, write_version
 from tests.rollout.support import operating
 from tests.support.paths import CONFORMANCE
-from tests.support.server import PATIENCE, Server, eventually
+from tests.support.server import PATIENCE, SALVER_SERVE, Server, eventually
 from tests.support.service import asynchronous
 from tests.support.tiny_models import copy_at_once, remove_at_once, signature, write_model
 
@@ -32,8 +34,9 @@ from tests.support.tiny_models import copy_at_once, remove_at_once, signature, w
 def holds(tmp_path, monkeypatch):
     """The folder that keeps this test's holds."""
     monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("SALVER_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setattr(tenure, "_WATCH_EVERY", 0.02)  # each hold waits so long for its files to settle
-    return tmp_path / "cache/holds"
+    return tmp_path / "state/holds"
 
 
 @pytest.fixture
@@ -167,6 +170,62 @@ async def test_a_stored_hold_quotes_no_request_and_says_how_to_start_past_it(bas
 
 
 @asynchronous
+async def test_a_hold_follows_its_content_to_a_new_number_but_blocks_no_rollback(base):
+    async with serving_version_1(base, limits=Limits(output_change=0.1)) as operator:
+        assert await operator.export(2, 3) is None  # unchecked, for want of a request
+        await operator.y()
+        copy_at_once(base / "1", base / "3")
+        assert "changed by 33.3%" in await operator.outcome(3)
+    copy_at_once(base / "3", base / "4")
+    (base / "4/variables/.DS_Store").write_text("left by a file manager")
+    async with operating(base) as operator:
+        await operator.add()
+        assert "changed by 33.3%" in await operator.outcome(4) and await operator.y() == [3]
+        remove_at_once(base / "2")
+        await operator.reaches(1, State.AVAILABLE)
+
+
+@pytest.mark.parametrize("unwritable", ["state", "cache"])
+@asynchronous
+async def test_either_folder_is_enough_to_keep_a_hold_and_its_promotion(base, tmp_path, caplog, unwritable):
+    (tmp_path / unwritable).touch()
+    async with serving_version_1(base, limits=Limits(output_change=0.1)) as operator:
+        await operator.y()
+        assert await operator.export(2, 3)
+    async with operating(base) as operator:
+        await operator.add()
+        assert await operator.y() == [2]
+        await operator.call("Promote", model_name="m", version=2)
+    async with operating(base) as operator:
+        await operator.add()
+        assert await operator.y() == [3] and "will forget" not in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
+def test_a_hold_that_the_first_release_stored_still_holds_and_then_follows_its_content(tmp_path):
+    """Release 0.1.0 wrote the fixture, with these flags. Its key took in this path, and each file's owner and times."""
+    as_root = () if os.geteuid() == 0 else ("unshare", "--map-root-user")
+    if as_root and (not shutil.which("unshare") or subprocess.run([*as_root, "true"]).returncode):
+        pytest.skip("this system lets no user appear to be root")
+    shutil.copytree(Path(__file__).parents[1] / "data/released_hold", tmp_path, dirs_exist_ok=True)
+    for path in filter(Path.is_file, (tmp_path / "m/2").rglob("*")):
+        path.chmod(0o644)
+        os.utime(path, (1_700_000_000, 1_700_000_000))
+    flags = "--model_name=m", "--model_base_path=/proc/self/cwd/m", "--guard_rollouts", "--engine=tensorflow"
+    with Server(*flags, command=(*as_root, *SALVER_SERVE), cwd=tmp_path) as server:
+        assert "Held back: output y is NaN" in status(server, "m", 2)[1] and over_rest(server, "m") == 2
+
+    @asynchronous
+    async def restart():
+        async with operating(tmp_path / "m") as operator:
+            await operator.add()
+            assert await operator.y() == [2]
+
+    shutil.rmtree(tmp_path / "cache")
+    restart()
+
+
+@asynchronous
 async def hold_version_2(base):
     """It is sound, and answers 3 where version 1 answers 2."""
     async with serving_version_1(base, limits=Limits(output_change=0.1)) as operator:
@@ -174,35 +233,49 @@ async def hold_version_2(base):
         assert await operator.export(2, 3)
 
 
-def test_a_hold_outlasts_a_restart_and_workers_share_their_samples_and_verdicts(base, holds):
+def test_workers_share_their_samples_and_verdicts_and_a_replacement_rejoins_or_says_why_not(base, holds, tmp_path):
     hold_version_2(base)
-    (stored,) = holds.iterdir()
     with (
         Server(base, "--guard_rollouts", "--engine=tensorflow", "--workers=2", env=ADMIN) as server,
         salver.Client(server.grpc_address, token=TOKEN) as client,
     ):
 
-        def y():
+        def ask(method, path, **options):
             """On a new connection, which any worker may get."""
-            reply = httpx.post(f"{server.url}/v1/models/m:predict", json=body, trust_env=False, timeout=PATIENCE)
-            return reply.json()["outputs"]
+            return httpx.request(method, server.url + path, trust_env=False, timeout=PATIENCE, **options)
+
+        def y():
+            return ask("POST", "/v1/models/m:predict", json=body).json()["outputs"]
 
         def errors():
             return {each.version: each.error for each in client.model("m").status() if each.state == "END"}
 
         body = {"inputs": [1]}
+        eventually(lambda: "Serving m" in server.log)
         assert "Held back: output y changed by 50%" in server.predict("m/versions/2", **body).text
         assert y() == [2]  # only one worker sees this
+        client.set_label("m", "stable", 1)
         write_version(base / "3", np.nan)
         assert eventually(lambda: errors().get(3)).startswith("Held back: output y is NaN on 1 of 1 ")
 
-        (latest,) = eventually(lambda: {path for path in holds.iterdir() if not path.suffix} - {stored})
-        latest.unlink()  # a new worker must learn of the hold without it
-        os.kill(int(re.search(r"Started worker 1, process (\d+)", server.log)[1]), signal.SIGKILL)
+        eventually(lambda: "from version 1 to 3: held" in server.log)
+        for folder in (holds, tmp_path / "cache/holds"):  # a new worker finds one hold stored, and must learn the other
+            min(folder.iterdir()).unlink()
+        (base / "1").rename(tmp_path / "away")
+        worker_process(server, 1).kill()
+        eventually(lambda: "Worker 1 is not serving" in server.log)
+        readiness = eventually(lambda: "cannot rejoin" in (reply := ask("GET", "/readyz")).text and reply)
+        assert readiness.status_code == 200 and "until it can load version 1 of m" in readiness.json()["missing"][0]
+        assert [y() for _ in range(4)] == [[2]] * 4
+
+        (tmp_path / "away").rename(base / "1")
         eventually(lambda: "Worker 1 is serving again" in server.log)
         assert [y() for _ in range(12)] == [[2]] * 12
+        assert "Worker" not in ask("GET", "/readyz").text and "did not start" not in server.log
 
-        client.promote("m", 2)
-        assert [y() for _ in range(12)] == [[3]] * 12
-        assert [(each["version"], each["outcome"]) for each in client.rollouts()] == [(2, "PROMOTED"), (3, "HELD")]
-    assert not stored.exists()
+        with salver.Client(server.url, token=TOKEN) as reconnected:
+            eventually(lambda: "Held back" in ask("GET", "/v1/models/m/versions/2").text)
+            reconnected.promote("m", 2)
+            assert [y() for _ in range(12)] == [[3]] * 12
+            outcomes = [(each["version"], each["outcome"]) for each in reconnected.rollouts()]
+        assert outcomes == [(2, "PROMOTED"), (3, "HELD")]

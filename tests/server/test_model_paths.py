@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from salver.errors import SalverError
@@ -12,6 +14,9 @@ def models(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "saved_model.pb").touch()
     (tmp_path / "my models/notes").mkdir()
+    (tmp_path / "my models/lost+found").mkdir()
+    (tmp_path / "tagged/m/v0.1").mkdir(parents=True)
+    (tmp_path / "tagged/m/v0.1/saved_model.pb").touch()
     (tmp_path / "unfinished/1").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path / "my models"
@@ -31,7 +36,7 @@ def entries(*argv, **options):
         ("my models/цифры/1", [("цифры", [1])]),
         ("my models/цифры/2/saved_model.pb", [("цифры", [2])]),
         ("my models/notes/../bare", [("bare", [])]),
-        ("my models", [("bare", []), ("цифры", [])]),
+        ("my models", [("bare", []), ("цифры", []), ("notes", [])]),
     ],
 )
 def test_each_kind_of_path(models, path, expected):
@@ -42,6 +47,12 @@ def test_names(models):
     assert entries("--model_name=m", path="my models/bare") == [("m", str(models / "bare"), [])]
     assert entries("--model_base_path=my models/цифры") == [("default", str(models / "цифры"), [])]
     assert entries(path="s3://bucket/digits/") == [("digits", "s3://bucket/digits/", [])]
+
+
+def test_a_name_goes_to_the_only_model_and_the_folder_beside_it_is_logged(models, caplog):
+    shutil.rmtree(models / "bare")
+    assert entries("--model_name=m", path="my models") == [("m", str(models / "цифры"), [])]
+    assert f"Not serving {models}/notes" in caplog.text
 
 
 def test_the_environment_names_a_model_only_if_no_flag_does():
@@ -57,6 +68,7 @@ def test_the_environment_names_a_model_only_if_no_flag_does():
     [
         ([], "absent", "no such path"),
         ([], "unfinished", "unfinished/1 does not appear to contain a SavedModel.*empty"),
+        ([], "tagged", "whole number.*Rename .*tagged/m/v0.1"),
         ([], None, "No model was named"),
         (["--model_name=m"], "my models", "holds several: bare, цифры"),
         (["--model_base_path=/b"], "my models", "only one"),

@@ -11,14 +11,20 @@ import uuid
 from contextlib import contextmanager
 
 import boto3
+import grpc
 import pytest
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
+from salver.api.grpc_call import GrpcCall
+from salver.api.settings import ApiSettings
+from salver.api.tf_serving.grpc import TfServingGrpc
 from salver.errors import InvalidArgument, Unavailable, Unknown
 from salver.serving.cloud import CloudSource, path_inside
 from salver.serving.scratch import scratch_folder
-from tests.reliability.faults_support import GOOD_FACTOR, checked_traffic, over_rest, write_good_model
+from tests.reliability.faults_support import GOOD_FACTOR, checked_traffic, over_rest, status, write_good_model
+from tests.rollout.support import operating
+from tests.server.support import RELOAD, call, reload_request
 from tests.support.server import PATIENCE, Server, eventually, free_port
 from tests.support.service import asynchronous, entry, serving, soon
 from tests.support.tiny_models import write_scaler
@@ -205,13 +211,13 @@ def test_the_metadata_service_is_asked_unless_its_switch_is_off(
     for name, value in {"HOME": tmp_path, "GOOGLE_BASE_URL": endpoint, incomplete: endpoint, switch: "true"}.items():
         monkeypatch.setenv(name, str(value))
     store.look_ups.clear()
-    assert list(CloudSource(f"{scheme}://{bucket.name}/m").versions()) == [1]
+    assert list(CloudSource(f"{scheme}://{bucket.name}/m").scan().versions) == [1]
     with pytest.raises(Unavailable, match=f"{switch} is true, so only a public bucket"):
-        CloudSource(f"{scheme}://no-such-bucket/m").versions()
+        CloudSource(f"{scheme}://no-such-bucket/m").scan()
     assert not store.look_ups
     monkeypatch.setenv(switch, "false")
     with pytest.raises(Unavailable, match=f"metadata service was asked.*{switch}=true"):
-        CloudSource(f"{scheme}://{bucket.name}/m").versions()
+        CloudSource(f"{scheme}://{bucket.name}/m").scan()
     assert store.look_ups
 
 
@@ -225,13 +231,57 @@ async def test_a_cache_that_cannot_be_written_is_named(bucket, cache, tmp_path):
 
 
 @asynchronous
-async def test_a_key_that_leads_out_of_its_folder_fails_the_version(bucket, tmp_path):
+async def test_a_key_that_leads_out_of_its_folder_is_ignored(bucket, tmp_path, caplog):
     upload(bucket, write_scaler(tmp_path / "1", 2), "m/1")
     bucket.put_object(Key="m/1/assets/../../../../../outside", Body=b"text")
-    async with serving(load_retries=0, poll_seconds=0) as service:
-        with pytest.raises(Unknown, match="outside"):
-            await service.read_file(entry("m", f"s3://{bucket.name}/m"))
+    async with serving(entry("m", f"s3://{bucket.name}/m"), poll_seconds=0) as service:
+        assert await service.y() == 2 and "../outside" in caplog.text
     assert not list(tmp_path.rglob("outside"))
+
+
+ODD_KEYS = ["/x", "./x", "1//x", "2//", "2/variables//x", "2/assets//", "2/assets/a//b", "logs//x"]
+MARKERS = ["2/variables/variables_temp/", "2/assets/empty/deeper/", "2/assets.extra/"]
+
+
+@pytest.mark.parametrize("keys", [*([key] for key in ODD_KEYS), ODD_KEYS], ids=[*ODD_KEYS, "all"])
+def test_odd_keys_hide_no_version_and_no_file(bucket, tmp_path, keys):
+    names = {"saved_model.pb", "variables/variables.index", "assets/words.txt", "assets/z/more.txt"}
+    for key in [*keys, *(f"{version}/{name}" for version in (1, 2) for name in names)]:
+        bucket.put_object(Key=f"m/{key}", Body=b"text")
+    source = CloudSource(f"s3://{bucket.name}/m")
+    versions = source.scan().versions
+    assert versions.keys() == {1, 2}
+    assert all(source.files(address).stamps().keys() == names for address in versions.values())
+
+
+def test_markers_and_odd_keys_stop_no_load_and_a_reload_reaches_no_other_bucket(bucket, endpoint, tmp_path):
+    good = write_good_model(tmp_path) / "1"
+    upload(bucket, good, "good/1")
+    other = boto3.resource("s3", endpoint_url=endpoint).create_bucket(Bucket=f"{bucket.name}-2")
+    upload(other, good, "good/1")
+    own = f"s3://{bucket.name}/good"
+    with Server(own, "--engine=tensorflow") as server, checked_traffic(server):
+        for key in (*MARKERS, "/x", "2/variables//x"):
+            bucket.put_object(Key=f"good/{key}", Body=b"")
+        upload(bucket, good, "good/2")
+        eventually(lambda: status(server, "good", 2)[0] == "AVAILABLE")
+        assert server.log.count("Ignoring what a bucket holds at good/2/variables//x,") == 1
+
+        for path in (f"s3://{other.name}/good", f"gs://{bucket.name}/good", f"s3://{bucket.name}@{other.name}/good"):
+            refusal = call(server.channel, RELOAD, reload_request(good=own, new=path))
+            assert refusal is grpc.StatusCode.PERMISSION_DENIED
+        assert server.http.get("/v1/models").json()["models"] == ["good"]
+        assert call(server.channel, RELOAD, reload_request(good=own, near=f"{own}/1", local=good)) == b"\n\x00"
+
+
+@asynchronous
+async def test_with_the_admin_token_a_reload_reaches_any_bucket(bucket, tmp_path):
+    upload(bucket, write_scaler(tmp_path / "1", 2), "m/1")
+    request = reload_request(m=f"s3://{bucket.name}/m").SerializeToString()
+    async with operating(tmp_path) as operator:
+        reload = TfServingGrpc(operator.service, ApiSettings(admin_token="dummy")).methods[RELOAD].handler
+        await reload(request, GrpcCall(RELOAD, {}))
+        assert await operator.y() == [2]
 
 
 @pytest.mark.parametrize("key", ["../a", "assets/../../a", "/a", "assets//a", "assets/a\0"])

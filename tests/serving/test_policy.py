@@ -34,13 +34,13 @@ def test_latest_leaves_out_only_lower_versions(present, count):
 
 
 @given(versions, versions)
-def test_a_wanted_model_is_never_left_with_no_version(wanted, serving):
+def test_a_model_is_never_left_with_no_version(wanted, serving):
     remaining = serving - set(to_unload(wanted, serving))
     assert remaining >= wanted & serving
-    assert bool(remaining) == bool(wanted and serving)
+    assert bool(remaining) == bool(serving)
 
 
-@given(versions, versions, st.randoms())
+@given(versions.filter(bool), versions, st.randoms())
 def test_loads_in_any_order_end_with_exactly_the_wanted_versions(wanted, serving, random):
     serving -= set(to_unload(wanted, serving))
     for version in random.sample(sorted(wanted), len(wanted)):

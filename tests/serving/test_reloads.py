@@ -118,10 +118,10 @@ async def test_labels_work_from_the_start_and_move_only_to_versions_that_serve(b
 
 
 @asynchronous
-async def test_a_start_up_label_on_a_version_that_is_not_served_is_refused(base):
-    async with serving() as service:
-        with pytest.raises(FailedPrecondition, match="model_version_policy"):
-            await service.read_file(entry("m", base, label("stable", 1)))
+async def test_a_start_up_label_on_a_version_that_is_not_served_is_logged(base, caplog):
+    async with serving(entry("m", base, label("stable", 1))) as service:
+        await soon(lambda: "label stable to version 1 of model m" in caplog.text)
+        assert await service.y() == 2
 
 
 @asynchronous

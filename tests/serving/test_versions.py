@@ -4,6 +4,8 @@ import asyncio
 import logging
 import shutil
 import threading
+from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -23,9 +25,9 @@ def problems(caplog):
     return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
 
 
-async def scans(service, tmp_path, count=3):
+async def scans(service, tmp_path, times=3):
     """Let several scans happen, by serving a few new versions of the model `clock`."""
-    for _ in range(count):
+    for _ in range(times):
         version = max(service.versions("clock")) + 1
         write_scaler(tmp_path / "clock" / str(version), 1)
         await soon(lambda version=version: service.versions("clock") == [version])
@@ -82,7 +84,7 @@ async def test_all_wanted_versions_serve_before_start_up_ends(tmp_path):
 
 
 @asynchronous
-async def test_a_missing_base_path_keeps_serving_and_an_empty_one_unloads(tmp_path, caplog):
+async def test_a_missing_or_empty_base_path_keeps_serving_and_says_so_once(tmp_path, caplog):
     write_scaler(tmp_path / "m/1", 2)
     write_scaler(tmp_path / "clock/1", 1)
     async with serving(entry("m", tmp_path / "m"), entry("clock", tmp_path / "clock")) as service:
@@ -92,9 +94,41 @@ async def test_a_missing_base_path_keeps_serving_and_an_empty_one_unloads(tmp_pa
         assert await service.y() == 2
         assert [problem[:24] for problem in problems(caplog)] == ["Could not find base path"]
         (tmp_path / "m").mkdir()
-        await soon(lambda: service.status(1)[0] == "END")
+        await soon(lambda: len(problems(caplog)) == 2)
+        await scans(service, tmp_path)
+        assert await service.y() == 2 and problems(caplog)[-1].startswith("No versions of servable m")
+        await service.reload()
         with pytest.raises(NotFound):
             await service.y()
+
+
+@pytest.mark.parametrize("seen", [0, 1], ids=["before any version", "between two versions"])
+@asynchronous
+async def test_a_base_path_that_vanishes_in_the_middle_of_a_scan_unloads_nothing(tmp_path, caplog, monkeypatch, seen):
+    base, is_dir, asked = tmp_path / "m", Path.is_dir, count()
+    for version in (1, 2):
+        write_scaler(base / str(version), version)
+
+    def vanishing(path):
+        if path.parent == base and next(asked) == seen:
+            remove_at_once(base)
+        return is_dir(path)
+
+    async with serving(entry("m", base, "model_version_policy { all {} }"), poll_seconds=0) as service:
+        monkeypatch.setattr(Path, "is_dir", vanishing)
+        await service.reload(entry("m", base, "model_version_policy { all {} }"))  # which starts a scan
+        await soon(lambda: problems(caplog))
+        assert service.versions() == [1, 2]
+    assert [problem[:24] for problem in problems(caplog)] == ["Could not find base path"]
+
+
+@asynchronous
+async def test_a_policy_whose_version_is_not_there_unloads_nothing(tmp_path, caplog):
+    write_scaler(tmp_path / "1", 2)
+    async with serving(entry("m", tmp_path)) as service:
+        await service.reload(entry("m", tmp_path, "model_version_policy { specific { versions: 7 } }"))
+        await soon(lambda: "Version 7 of servable m" in caplog.text)
+        assert await service.y() == 2
 
 
 @pytest.mark.parametrize("poll", [0.02, 0])
@@ -209,17 +243,17 @@ async def test_files_that_change_during_a_load_are_loaded_again(tmp_path, monkey
 async def test_a_base_path_that_hangs_stalls_no_other_model(tmp_path, monkeypatch):
     write_scaler(tmp_path / "m/1", 2)
     write_scaler(tmp_path / "clock/1", 1)
-    hung, released, list_versions = threading.Event(), threading.Event(), LocalSource.versions
+    hung, released, real_scan = threading.Event(), threading.Event(), LocalSource.scan
 
     def hang_on_m(source):
-        versions = list_versions(source)
-        if versions == {1: str(tmp_path / "m/1")}:
+        scan = real_scan(source)
+        if scan.versions == {1: str(tmp_path / "m/1")}:
             hung.set()
             released.wait()
-        return versions
+        return scan
 
     async with serving(entry("m", tmp_path / "m"), entry("clock", tmp_path / "clock")) as service:
-        monkeypatch.setattr(LocalSource, "versions", hang_on_m)
+        monkeypatch.setattr(LocalSource, "scan", hang_on_m)
         await soon(hung.is_set)
         await scans(service, tmp_path)
         assert await service.y() == 2

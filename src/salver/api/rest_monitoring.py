@@ -1,6 +1,9 @@
 """Health checks and metrics over REST, and the answer to a path that nothing serves."""
 
+import orjson
+
 from salver.api.access import Access
+from salver.api.readiness import missing_for
 from salver.api.rest_messages import JSON, Headers, Reply, RestRequest
 from salver.api.settings import ApiSettings
 from salver.errors import NotFound, Unavailable, clip
@@ -8,12 +11,13 @@ from salver.serving.prometheus import exposition
 from salver.serving.service import Service
 
 _TEXT: Headers = ((b"content-type", b"text/plain"),)
-_HEALTH_PATHS = (b"/healthz", b"/readyz")
+_HEALTH_PATHS = (b"/healthz", b"/readyz", b"/readyz/all")
+_OK = Reply(200, JSON, b'{"status":"ok"}')
 
 
 class Monitoring:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
-        self._service = service
+        self._service, self._settings = service, settings
         self.metrics_path = settings.metrics_path and settings.metrics_path.encode()
 
     def access_to(self, request: RestRequest) -> Access:
@@ -27,6 +31,11 @@ class Monitoring:
             path = clip(request.path.decode(errors="replace"))
             metrics = f", and the metrics are at {self.metrics_path.decode()}" if self.metrics_path else ""
             raise NotFound(f"Nothing is served at {path}. The API is under /v1/models{metrics}.")
-        if request.path == b"/readyz" and self._service.stopping.is_set():
-            raise Unavailable("The server is shutting down.")
-        return Reply(200, JSON, b'{"status":"ok"}')
+        return _OK if request.path == b"/healthz" else self._readiness(request)
+
+    def _readiness(self, request: RestRequest) -> Reply:
+        readiness = self._service.readiness
+        missing = missing_for(readiness, self._settings, request.headers)
+        if objection := readiness.objection(every_model=request.path == b"/readyz/all"):
+            raise Unavailable(" ".join([objection, *missing]))
+        return Reply(200, JSON, orjson.dumps({"status": "degraded", "missing": missing})) if missing else _OK

@@ -16,23 +16,30 @@ from salver.wire.messages import Message
 class Admin:
     def __init__(self, service: Service, rollouts: Rollouts) -> None:
         self._service, self._rollouts = service, rollouts
-        self._editor = ConfigEditor(service, rollouts.settings.polled_file)
-        self._methods: dict[str, Callable[[Message], Awaitable[Message | None]]] = {
-            "GetConfig": self._config,
+        self._editor = ConfigEditor(service, rollouts.settings)
+        edits: dict[str, Callable[[Message], Awaitable[None]]] = {  # each of one model
             "AddModel": self._add_model,
             "RemoveModel": self._remove_model,
             "SetLabel": self._set_label,
             "RemoveLabel": self._remove_label,
             "SetCanary": rollouts.set_canary,
             "RemoveCanary": self._remove_canary,
+        }
+        self._methods: dict[str, Callable[[Message], Awaitable[Message | None]]] = {
+            "GetConfig": self._config,
             "ListRollouts": self._reports,
             "Promote": lambda request: rollouts.promote(request.model_name, request.version),
+            **{method: partial(self._edit, edit) for method, edit in edits.items()},
         }
 
     async def call(self, method: str, request: Message) -> Message:
         """A caller that gives up does not leave a change half made."""
         reply = await to_the_end(self._methods[method](request))
         return admin.Nothing() if reply is None else reply
+
+    async def _edit(self, edit: Callable[[Message], Awaitable[None]], request: Message) -> None:
+        await edit(request)
+        await self._editor.keep(request.model_name)
 
     async def _config(self, _: Message) -> Message:
         models = self._editor.current().model_config_list

@@ -1,11 +1,13 @@
 """Changing one thing in the model config. Edits take turns across the workers, so that none undoes another."""
 
 import asyncio
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from time import monotonic
 
 from salver.errors import Aborted, FailedPrecondition
+from salver.rollout.settings import RolloutSettings
+from salver.serving.background import on_own_thread
 from salver.serving.service import Service
 from salver.wire.messages import Message, ModelServerConfig
 
@@ -14,10 +16,11 @@ _PAUSE_SECONDS = 0.01
 
 
 class ConfigEditor:
-    def __init__(self, service: Service, polled_file: Path | None) -> None:
-        self._service, self._polled_file = service, polled_file
+    def __init__(self, service: Service, settings: RolloutSettings) -> None:
+        self._service, self._polled_file, self._stored = service, settings.polled_file, settings.stored_edits
         self._turn_ends = 0.0
         service.operations |= {"take_turn": self._take_turn, "end_turn": self._end_turn}
+        service.on_reload.append(self._drop_replaced)
 
     def current(self) -> Message:
         """A copy of the ModelServerConfig."""
@@ -30,16 +33,31 @@ class ConfigEditor:
                 f"This server applies {self._polled_file} again at every poll, which would undo this change. "
                 "Edit that file, or run without --model_config_file_poll_wait_seconds."
             )
-        peers = self._service.peers
-        await self._wait_for_turn()
-        try:
+        async with self._turn():
             config = self.current()
             change(config.model_config_list.config)
             data: bytes = config.SerializeToString(deterministic=True)
-            await peers.change("config", "adopt", data, False)
-        finally:
-            await peers.change("turn", "end_turn")
+            await self._service.peers.change("config", "adopt", data, False)
         return data
+
+    async def keep(self, name: str) -> None:
+        """Have a model's entry and its canary, as they now are, outlast a restart."""
+        if self._stored is not None:
+            async with self._turn():
+                await on_own_thread(self._stored.keep, name, self.current(), dict(self._service.catalog.canaries))
+
+    async def _drop_replaced(self) -> None:
+        if self._stored is not None:
+            async with self._turn():
+                await on_own_thread(self._stored.drop_replaced, self.current())
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        await self._wait_for_turn()
+        try:
+            yield
+        finally:
+            await self._service.peers.change("turn", "end_turn")
 
     async def _wait_for_turn(self) -> None:
         while True:

@@ -26,7 +26,7 @@ from salver.wire.admin import RolloutReport
 from salver.wire.messages import Message
 
 log = logging.getLogger("salver")
-_POLL_SECONDS, _CACHE_SECONDS = 0.05, 2.0
+_POLL_SECONDS, _STORING_SECONDS = 0.05, 2.0
 _MAX_LISTED, _MAX_QUOTED = 100, 5
 
 
@@ -39,7 +39,7 @@ class Guard:
     def __init__(self, service: Service, limits: Limits) -> None:
         self._service, self._limits = service, limits
         self._samples: defaultdict[str, Sample] = defaultdict(Sample)
-        self._verdicts: dict[tuple[str, int], _Verdict] = {}  # oldest first
+        self._verdicts: dict[tuple[str, int], _Verdict] = {}  # oldest first; only `_take` adds, so workers agree
         service.operations |= {"sample": self._share_sample, "verdict": self._take}
 
     def reports(self) -> list[Message]:
@@ -55,20 +55,28 @@ class Guard:
         for name in self._samples.keys() - names:
             del self._samples[name]
 
-    async def recall(self, candidate: Candidate) -> None:
-        stored = await on_own_thread(holds.recall, candidate.fingerprint)
-        if stored is not None and self._report_on(candidate) is None:
-            self._verdicts[candidate.name, candidate.version] = _Verdict(candidate.fingerprint, stored)
-        self._enforce(candidate)
+    async def recall(self, candidate: Candidate) -> str:
+        fingerprint = await on_own_thread(holds.fingerprint, candidate)
+        stored = await on_own_thread(holds.recall, candidate, fingerprint)
+        reports = (report for each, report in reversed(self._verdicts.values()) if each == fingerprint)
+        last = next(reports, stored)
+        # A version below the one that it was compared with is a rollback, which is never checked.
+        if last is not None and last.outcome == last.HELD and candidate.version >= last.old_version:
+            report = RolloutReport.FromString(last.SerializeToString())
+            report.version = candidate.version
+            with suppress(AlreadyExists):
+                await self._announce(fingerprint, report)
+        self._enforce(candidate, fingerprint)
+        return fingerprint
 
-    async def judge(self, candidate: Candidate, new: Servable) -> None:
+    async def judge(self, candidate: Candidate, fingerprint: str, new: Servable) -> None:
         ready = self._service.catalog.ready(candidate.name)
-        if candidate.supersedes and ready and self._report_on(candidate) is None:
+        if candidate.supersedes and ready and self._report_on(candidate, fingerprint) is None:
             with ready[max(ready, key=lambda version: (version < new.version, version))] as old:
                 report = await self._compare(old, new)
             with suppress(AlreadyExists):
-                await self._announce(candidate.fingerprint, report)
-        self._enforce(candidate)
+                await self._announce(fingerprint, report)
+        self._enforce(candidate, fingerprint)
 
     async def promote(self, name: str, version: int) -> None:
         """Returns once the version serves."""
@@ -98,12 +106,12 @@ class Guard:
         ]
         return f"Versions that are: {', '.join(held)}." if held else self._service.catalog.advice(name)
 
-    def _report_on(self, candidate: Candidate) -> Message | None:
+    def _report_on(self, candidate: Candidate, fingerprint: str) -> Message | None:
         verdict = self._verdicts.get((candidate.name, candidate.version))
-        return verdict.report if verdict and verdict.fingerprint == candidate.fingerprint else None
+        return verdict.report if verdict and verdict.fingerprint == fingerprint else None
 
-    def _enforce(self, candidate: Candidate) -> None:
-        report = self._report_on(candidate)
+    def _enforce(self, candidate: Candidate, fingerprint: str) -> None:
+        report = self._report_on(candidate, fingerprint)
         if report is not None and report.outcome == report.HELD:
             more = len(report.problems) - _MAX_QUOTED
             problems = "; ".join([*report.problems[:_MAX_QUOTED], *[f"and {more} more"] * (more > 0)])
@@ -149,7 +157,7 @@ class Guard:
         self._verdicts.pop(key, None)
         self._verdicts[key] = _Verdict(fingerprint, report)
         with suppress(TimeoutError):
-            await asyncio.wait_for(on_own_thread(holds.remember, fingerprint, report), _CACHE_SECONDS)
+            await asyncio.wait_for(on_own_thread(holds.remember, fingerprint, report), _STORING_SECONDS)
         if promoted:
             self._service.manager.try_again(*key)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from salver.errors import InvalidArgument
+from salver.rollout.stored_edits import StoredEdits
 from salver.serving.canary import Canary
 
 
@@ -29,3 +30,5 @@ class RolloutSettings:
     limits: Limits = field(default_factory=Limits)
     canaries: Mapping[str, Canary] = field(default_factory=dict)  # at start-up, by model
     polled_file: Path | None = None  # a model config that is applied again and again
+    origin: str = ""  # where the first config came from
+    stored_edits: StoredEdits | None = None  # without it, the admin API's changes last until a restart

@@ -11,6 +11,7 @@ from salver.errors import DataLoss, NotFound, PermissionDenied, SalverError, Uni
 from salver.wire.messages import Message, SavedModel
 
 SERVE_TAGS = ("serve",)
+VERSION_RULE = "The name of a version's folder is a whole number, such as 1."
 _MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "model.tflite")
 _LFS_POINTER = b"version https://git-lfs"
 _EXPORTABLE = (".h5", ".hdf5", ".keras", ".meta", ".pb")
@@ -92,7 +93,9 @@ def _found_instead(path: Path) -> str:
         return "the folder is empty."
     found = f"found {listing((entry.name for entry in entries), limit=6)}."
     if nested := next((entry for entry in entries if entry.is_dir() and holds_model(entry)), None):
-        return f"{found} There is a model one level down, in {nested}."
+        if path.name.isdigit():  # so `path` is a version's folder, and no base path
+            return f"{found} There is a model one level down, in {nested}."
+        return f"{found} {VERSION_RULE} Rename {nested}, or give that path itself."
     if any(entry.name == "model.tflite" for entry in entries):
         return f"{found} To serve model.tflite, pass --prefer_tflite_model."
     if source := next((entry for entry in entries if entry.suffix in _EXPORTABLE), None):

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from salver.errors import NotFound
 from salver.savedmodel.reader import holds_model, no_model_error
 
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*", re.ASCII)
+_LIKE_A_VERSION = re.compile(r"(v|ver|version)?[ _-]?[0-9]+([._-][0-9]+)*", re.IGNORECASE)
 
 
 def version_names(names: Iterable[str]) -> dict[int, str]:
@@ -17,20 +18,33 @@ def version_names(names: Iterable[str]) -> dict[int, str]:
     return {number: name for number, name in numbered.items() if -(2**63) <= number < 2**63}
 
 
+def misnamed(names: Collection[str]) -> list[str]:
+    """Those that were meant as versions, such as `v2` and `0.1`. Other names may be copies in progress."""
+    return [name for name in names if _LIKE_A_VERSION.fullmatch(name) and not version_names([name])]
+
+
+def folders_in(path: Path) -> list[str]:
+    """Raises OSError if it cannot be listed."""
+    return [entry.name for entry in path.iterdir() if entry.is_dir()]
+
+
 def versions_in(base_path: Path) -> dict[int, Path]:
-    """Raises OSError if the base path cannot be listed."""
-    folders = (entry.name for entry in base_path.iterdir() if entry.is_dir())
-    return {number: base_path / name for number, name in version_names(folders).items()}
+    return {number: base_path / name for number, name in version_names(folders_in(base_path)).items()}
 
 
 def is_base_path(folder: Path) -> bool:
     return any(map(holds_model, versions_in(folder).values()))
 
 
+def visible_folders(folder: Path) -> list[Path]:
+    """Leaves out what tools put there, such as the `.snapshot` and `lost+found` of a volume's root."""
+    names = sorted(folders_in(folder))
+    return [folder / name for name in names if not name.startswith(".") and name not in ("lost+found", "__pycache__")]
+
+
 def models_in(folder: Path) -> list[Path]:
-    """Its SavedModels and base paths. A volume's root also has `.snapshot` and an unreadable `lost+found`."""
-    visible = (path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith("."))
-    readable = (path for path in visible if os.access(path, os.R_OK | os.X_OK))
+    """Its SavedModels and base paths."""
+    readable = (path for path in visible_folders(folder) if os.access(path, os.R_OK | os.X_OK))
     return [path for path in readable if holds_model(path) or is_base_path(path)]
 
 

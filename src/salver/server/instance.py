@@ -30,7 +30,7 @@ class Instance:
         await asyncio.gather(self.apply(config), asyncio.to_thread(self.prepare))
 
     async def apply(self, config: bytes) -> None:
-        await self.service.apply(config, from_file=True)
+        await self.service.apply(config)
 
     def prepare(self) -> None:
         suit_interpreter_to_serving()

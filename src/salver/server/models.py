@@ -1,18 +1,20 @@
 """The first ModelServerConfig: from a config file, a PATH, two flags, or the environment."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from salver.errors import InvalidArgument, listing
+from salver.errors import InvalidArgument, clip, encodable, listing
 from salver.savedmodel.reader import holds_model, no_model_error, unreadable
-from salver.savedmodel.versions import is_base_path, models_in, version_names, versions_in
+from salver.savedmodel.versions import is_base_path, models_in, version_names, versions_in, visible_folders
 from salver.server.arguments import Arguments
 from salver.server.flags import Program
 from salver.serving.config_files import read_config
 from salver.wire.messages import Message, ModelServerConfig
 
+_logger = logging.getLogger("salver")
 Entry = dict[str, Any]  # the fields of a ModelConfig
 
 
@@ -21,8 +23,9 @@ def first_config(arguments: Arguments, path: str | None, environment: Mapping[st
         raise InvalidArgument("Give a PATH, --model_base_path or --model_config_file, but only one of them.")
     if arguments["model_config_file"]:
         return read_config(Path(arguments["model_config_file"]), ModelServerConfig)
-    entries = [_entry_from_flags(arguments, environment)] if path is None else _entries_at(path)
-    if name := arguments.given.get("model_name"):
+    name = arguments.given.get("model_name")
+    entries = [_entry_from_flags(arguments, environment)] if path is None else _entries_at(path, bool(name))
+    if name:
         if len(entries) > 1:
             names = listing(entry["name"] for entry in entries)
             raise InvalidArgument(f"--model_name names one model, but {path} holds several: {names}. Point at one.")
@@ -45,12 +48,20 @@ def _entry_from_flags(arguments: Arguments, environment: Mapping[str, str]) -> E
     raise InvalidArgument("Both server_options.model_base_path and server_options.model_config_file are empty!")
 
 
+def config_origin(arguments: Arguments, path: str | None, config: Message) -> str:
+    """Where the first config came from. It tells this server from the user's others, whatever its ports are."""
+    if where := path or arguments["model_config_file"]:
+        return ascii((_located(where), arguments.given.get("model_name")))
+    (model,) = config.model_config_list.config
+    return ascii((model.base_path, model.name))
+
+
 def _located(path: str) -> str:
     """Links are not followed: a model keeps its link's name, and the link may be moved later."""
     return path if "://" in path else os.path.normpath(Path(path).absolute())
 
 
-def _entries_at(text: str) -> list[Entry]:
+def _entries_at(text: str, named: bool) -> list[Entry]:
     if "://" in text:
         return [{"name": text.rstrip("/").rpartition("/")[2], "base_path": text}]
     path = Path(_located(text))
@@ -61,13 +72,24 @@ def _entries_at(text: str) -> list[Entry]:
             raise no_model_error(path)
         if holds_model(path):
             return [_single_version(path)]
-        folders = [path] if is_base_path(path) else models_in(path)
-        if not folders:
-            versions = versions_in(path)
-            raise no_model_error(versions[max(versions)] if versions else path)
+        folders = [path] if is_base_path(path) else _model_folders(path, named)
     except OSError as error:
         raise unreadable(error) from None
     return [{"name": folder.name or "default", "base_path": str(folder)} for folder in folders]
+
+
+def _model_folders(path: Path, named: bool) -> list[Path]:
+    """One that cannot be served yet is a model all the same, so that it gets a status, and loads once it is mended."""
+    models, folders = models_in(path), visible_folders(path)
+    if not models:
+        versions = versions_in(path)
+        raise no_model_error(versions[max(versions)] if versions else folders[0] if len(folders) == 1 else path)
+    for folder in sorted(set(folders) - set(models)):
+        if named or encodable(folder.name) != folder.name:
+            _logger.warning("Not serving %s", clip(str(no_model_error(folder)), 2000))
+        else:
+            models.append(folder)
+    return models
 
 
 def _single_version(folder: Path) -> Entry:

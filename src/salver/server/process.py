@@ -12,6 +12,7 @@ from salver.server.announcements import announce
 from salver.server.config_polling import follow_config_file
 from salver.server.interpreter import limit_arenas
 from salver.server.ports import reserved
+from salver.server.restoring import with_stored_edits
 from salver.server.settings import ServerSettings
 from salver.server.signals import STOP_SIGNALS, exit_now
 
@@ -30,7 +31,7 @@ class Server(Protocol):
 def serve(settings: ServerSettings) -> None:
     """Returns after a signal, and raises if the server cannot start. Either way, follow it with `exit_now`."""
     limit_arenas()
-    uvloop.new_event_loop().run_until_complete(_serve(settings))
+    uvloop.new_event_loop().run_until_complete(_serve(with_stored_edits(settings)))
 
 
 async def _serve(settings: ServerSettings) -> None:

@@ -21,11 +21,11 @@ from salver.api.rest_messages import Reply, RestRequest
 from salver.errors import SalverError, Unavailable
 from salver.server.config_polling import follow_config_file
 from salver.server.instance import Instance
+from salver.server.restoring import with_stored_edits
 from salver.server.settings import ServerSettings
 
 _logger = logging.getLogger("salver")
 _EXIT_SECONDS = 5
-_SETTLING_SECONDS = 0.05
 
 
 class ServiceThread:
@@ -92,6 +92,7 @@ class ServiceThread:
             self._loaded.set_result(error)
 
     async def _live(self) -> None:
+        self._settings = with_stored_edits(self._settings)
         instance = self._instance = Instance(self._settings)
         self._api.set_result(instance.protocols.rest)
         tasks = [asyncio.create_task(self._keep_models()), asyncio.create_task(self._hold_requests())]
@@ -112,12 +113,10 @@ class ServiceThread:
         await follow_config_file(settings, self._instance.apply)
 
     async def _hold_requests(self) -> None:
-        """Until each model serves or has failed, but no longer than one request may take."""
+        """Until all that can load has loaded, but no longer than one request may take."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.api.rest_timeout):
-                if await asyncio.wrap_future(self._loaded) is not None:  # that was the first to fail, of several
-                    while not all(await self._instance.service.peers.ask("settled")):
-                        await asyncio.sleep(_SETTLING_SECONDS)
+                await asyncio.wrap_future(self._loaded)
         await self._instance.open()
         self._answering.set()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from itertools import islice
 from random import random
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Status(NamedTuple):
 class Catalog:
     def __init__(self) -> None:
         self.labels: Mapping[str, Mapping[str, int]] = {}  # by name, for every model in the config
+        self.problems: dict[str, str] = {}  # with each base path that has one, as of its last scan
         self.canaries: dict[str, Canary] = {}
         self._ready: dict[str, dict[int, Servable]] = {}
         self._latest: dict[str, Servable] = {}
@@ -75,8 +77,11 @@ class Catalog:
         return name in self._statuses or name in self.labels
 
     def full_name(self, name: str) -> str:
-        """A request with no name goes to the only model, if there is just one."""
-        return name or (next(iter(self.labels)) if len(self.labels) == 1 else "")
+        """A request with no name goes to the only model, if there is just one. One with no versions is no rival."""
+        if name:
+            return name
+        models = list(islice(filter(self._statuses.__contains__, self.labels), 2)) or list(islice(self.labels, 2))
+        return models[0] if len(models) == 1 else ""
 
     def choose(self, selector: Selector) -> Servable:
         """The version that answers an inference."""
@@ -128,4 +133,6 @@ class Catalog:
             return f"{serving} {status.error}"
         if status is not None and status.error is not None:
             return f"{serving} It did not load: {status.error}"
-        return f"{serving} It is still loading." if status and status.state is State.LOADING else serving
+        if status is not None and status.state is State.LOADING:
+            return f"{serving} It is still loading."
+        return f"{serving} {self.problems.get(name, '')}".rstrip()

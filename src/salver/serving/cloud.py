@@ -12,10 +12,12 @@ from obstore.exceptions import BaseError
 from obstore.store import GCSStore, S3Store
 
 from salver.errors import InvalidArgument, NotFound, Unavailable, clip, listing
+from salver.savedmodel.reader import VERSION_RULE
 from salver.savedmodel.versions import version_names
 from salver.serving.cloud_credentials import AWS, GOOGLE
+from salver.serving.cloud_listing import Children, Store, children, model_objects
 from salver.serving.scratch import scratch_folder
-from salver.serving.sources import MODEL_FILES, MODEL_FOLDERS, Stamps, VersionFiles
+from salver.serving.sources import MODEL_FILES, MODEL_FOLDERS, Scan, Stamps, VersionFiles, bucket_of, scan_of
 
 # The next scan or load attempt is the real retry. The library's default would hide an outage for minutes.
 _RETRIES: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=30)}
@@ -25,43 +27,41 @@ _CLIENT: Any = {"allow_http": True, "timeout": timedelta(hours=6), "read_timeout
 
 class CloudSource:
     def __init__(self, base_path: str) -> None:
-        scheme, _, rest = base_path.partition("://")
-        bucket, _, self._prefix = rest.partition("/")
-        self._base_path, self._root = base_path, f"{scheme}://{bucket}/"
+        scheme, _, bucket = bucket_of(base_path).partition("://")
+        self._base_path = base_path
+        self._version_folders: list[str] = []  # as of the last scan
         with _translated(base_path):
             self._store = _s3(bucket) if scheme == "s3" else _gcs(bucket)
 
-    def versions(self) -> dict[int, str]:
+    def scan(self) -> Scan:
         folders, files = self._children()
         if not folders and not files:  # a store has no empty folders, so this is how it lacks one
             raise NotFound(f"{self._base_path} holds no objects.")
-        versions = {version: f"{self._base_path}/{name}" for version, name in version_names(folders).items()}
+        self._version_folders = list(version_names(folders).values())
         bare = any(name.startswith(("saved_model.pb", "model.tflite")) for name in files)
-        return versions or ({1: self._base_path} if bare else {})
+        return scan_of(self._base_path, folders, bare)
 
     def found_instead(self) -> str:
         folders, files = self._children()
-        return f"Found {listing(folders + files, limit=6)}, and no folder with a number for its name."
+        return f"Found {listing([*folders, *files], limit=6)}. {VERSION_RULE}"
 
     def files(self, address: str) -> VersionFiles:
-        return _CloudFiles(self._store, address, address[len(self._root) :])
+        return _CloudFiles(self._store, address)
 
-    def _children(self) -> tuple[list[str], list[str]]:
+    def _children(self) -> Children:
         with _translated(self._base_path):
-            found = self._store.list_with_delimiter(self._prefix)
-        files = [entry["path"] for entry in found["objects"] if entry["path"] != self._prefix]
-        return [PurePosixPath(key).name for key in found["common_prefixes"]], [PurePosixPath(key).name for key in files]
+            return children(self._store, _prefix_of(self._base_path), self._version_folders)
 
 
 class _CloudFiles:
-    def __init__(self, store: S3Store | GCSStore, address: str, prefix: str) -> None:
-        self._store, self._address, self._prefix = store, address, f"{prefix}/" if prefix else ""
+    def __init__(self, store: Store, address: str) -> None:
+        self._store, self._address, self._prefix = store, address, _prefix_of(address)
         self._folder: Path | None = None
         self._copied: dict[str, Hashable] = {}
 
     def stamps(self) -> Stamps:
         with _translated(self._address):
-            objects = {entry["path"][len(self._prefix) :]: entry for entry in self._store.list(self._prefix).collect()}
+            objects = {entry["path"][len(self._prefix) :]: entry for entry in model_objects(self._store, self._prefix)}
         # Consoles make a folder by storing an empty object under its name.
         folders = {str(parent) for name in objects for parent in PurePosixPath(name).parents}
         return {
@@ -76,9 +76,10 @@ class _CloudFiles:
             folder = self._folder = self._folder or scratch_folder()
             for name in [name for name, stamp in self._copied.items() if stamps.get(name) != stamp]:
                 del self._copied[name]
-                (folder / name).unlink(missing_ok=True)
+                if not (folder / name).is_dir():
+                    (folder / name).unlink(missing_ok=True)
             for name in stamps.keys() - self._copied.keys():
-                self._download(name, path_inside(folder, name))
+                self._download(name, path_inside(folder, name), stamps[name])
                 self._copied[name] = stamps[name]
         except OSError as error:
             self.discard()  # half a copy must not keep a disk full
@@ -88,15 +89,28 @@ class _CloudFiles:
             ) from None
         return folder
 
-    def _download(self, name: str, target: Path) -> None:
+    def _download(self, name: str, target: Path, stamp: Any) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("wb") as file, _translated(f"{self._address}/{clip(name)}"):
-            file.writelines(self._store.get(self._prefix + name).stream(4 << 20))
+        with _translated(f"{self._address}/{clip(name)}"):
+            try:
+                content = self._store.get(self._prefix + name)
+            except FileNotFoundError:
+                size, *_ = stamp
+                if size:
+                    raise
+                return target.mkdir(exist_ok=True)  # an empty folder's marker, whose last slash the listing dropped
+            with target.open("wb") as file:
+                file.writelines(content.stream(4 << 20))
 
     def discard(self) -> None:
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder, self._copied = None, {}
+
+
+def _prefix_of(address: str) -> str:
+    """Empty, or with a slash at its end."""
+    return f"{address}/"[len(bucket_of(address)) + 1 :]
 
 
 def path_inside(folder: Path, key: str) -> Path:

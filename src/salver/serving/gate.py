@@ -1,10 +1,12 @@
 """Where a check on new versions plugs into the service."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from salver.errors import FailedPrecondition
 from salver.serving.servable import Exchange, Servable
+from salver.serving.sources import Stamps
 
 
 class HeldBack(FailedPrecondition):
@@ -14,7 +16,9 @@ class HeldBack(FailedPrecondition):
 class Candidate(NamedTuple):
     name: str
     version: int
-    fingerprint: str  # changes with its address or any of its files
+    address: str  # where the operator put it
+    folder: Path  # local
+    stamps: Stamps
     supersedes: bool  # it is higher than every version that serves, and one does
 
 
@@ -24,8 +28,8 @@ class Gate(Protocol):
     def keep_only(self, names: Collection[str]) -> None:
         """These models are all that the config has."""
 
-    async def recall(self, candidate: Candidate) -> None:
-        """Before the load. Raises HeldBack for files that have been held back before."""
+    async def recall(self, candidate: Candidate) -> str:
+        """Before the load. Gives the fingerprint of its content, or raises HeldBack if that has been held back."""
 
-    async def judge(self, candidate: Candidate, new: Servable) -> None:
+    async def judge(self, candidate: Candidate, fingerprint: str, new: Servable) -> None:
         """After the load, while no request can reach it. May raise HeldBack."""

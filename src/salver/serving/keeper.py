@@ -5,17 +5,19 @@ import logging
 from collections.abc import Set
 from time import monotonic
 
-from salver.errors import SalverError, Unknown, clip
+from salver.errors import SalverError, Unknown, clip, listing
+from salver.savedmodel.reader import VERSION_RULE
 from salver.serving.background import on_own_thread, wait_for_event
-from salver.serving.catalog import State
+from salver.serving.catalog import State, Status
 from salver.serving.gate import HeldBack
 from salver.serving.model_config import ModelEntry
 from salver.serving.policy import to_unload
-from salver.serving.sources import LocalSource, Source, is_uri
+from salver.serving.sources import LocalSource, Scan, Source, is_uri
 from salver.serving.tenure import Premises, Tenure, as_load_error
 
 log = logging.getLogger("salver")
 _SCAN_FOR_FIRST_EVERY = 1.0  # seconds, even with polling off
+_SECOND_LOOK_AFTER = 0.5  # seconds
 
 
 class Keeper:
@@ -25,7 +27,7 @@ class Keeper:
         self._source: Source | None = None
         self._present: dict[int, str] = {}  # addresses, as of the last scan that worked
         self._scanned: ModelEntry | None = None  # the entry that the last scan was for
-        self.problem = self._problem_kind = ""  # with the base path; each kind is logged once
+        self._problem_kind = ""  # with the base path; each kind is logged once
         self._tenures: dict[int, Tenure] = {}
         self._scan_now, self._changed = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._keep())
@@ -33,28 +35,46 @@ class Keeper:
     def configure(self, entry: ModelEntry) -> None:
         if entry.base_path != self._entry.base_path or self.removed:
             self._source, self._present, self._scanned = None, {}, None
+            self._report("", "")
         self._entry, self.removed = entry, False
         self._scan_now.set()
 
     def remove(self) -> None:
         """Unload every version. The task ends after the last, unless the model is configured again by then."""
         self.removed = True
+        self._report("", "")
         self._converge()
+
+    @property
+    def settled(self) -> bool:
+        """Whether the base path has been scanned, and each wanted version serves or has failed."""
+        looked = self._scanned is not None or bool(self._problem_kind)
+        tenures = map(self.tenure_of, self._wanted())
+        return looked and all(tenure is not None and (tenure.serving or tenure.failed) for tenure in tenures)
+
+    def statuses(self) -> dict[int, Status]:
+        """Of the versions that serve or are wanted, highest first."""
+        tenures = sorted(self._tenures.items(), reverse=True)
+        return {version: tenure.status for version, tenure in tenures if not tenure.dismissed}
+
+    def failure(self) -> SalverError | None:
+        """Why the model cannot serve, if it has versions and every one has failed for good."""
+        statuses = list(self.statuses().values())
+        if not statuses or any(status.state is not State.END for status in statuses):
+            return None
+        way_out = " Or start without --guard_rollouts." if isinstance(statuses[0].error, HeldBack) else ""
+        return self._unavailable(f"{statuses[0].error}{way_out}")
 
     async def until_serving(self, patience: float) -> None:
         """Until a version serves and each wanted one has been tried. `patience` limits the wait for one to appear."""
-        give_up = monotonic() + patience
+        give_up, catalog, name = monotonic() + patience, self._premises.catalog, self._entry.name
         while not self.removed:
-            statuses = [tenure.status for tenure in self._tenures.values() if not tenure.dismissed]
-            errors = [status.error for status in statuses if status.error is not None]
-            serving = sum(status.state is State.AVAILABLE for status in statuses)
-            if serving and serving + len(errors) == len(statuses):
+            if self.settled and catalog.ready(name):
                 return
-            if statuses and all(status.state is State.END for status in statuses):
-                way_out = " Or start without --guard_rollouts." if isinstance(errors[0], HeldBack) else ""
-                raise self._unavailable(f"{errors[0]}{way_out}")
+            if failure := self.failure():
+                raise failure
             if monotonic() >= give_up and not self._wanted():
-                raise self._unavailable(self.problem or f"{self._entry.base_path} does not answer.")
+                raise self._unavailable(catalog.problems.get(name, f"{self._entry.base_path} does not answer."))
             await wait_for_event(self._changed, _SCAN_FOR_FIRST_EVERY)
         raise self._unavailable("it has been removed from the config.")
 
@@ -73,45 +93,45 @@ class Keeper:
             await wait_for_event(self._scan_now, poll if poll > 0 else idle_pause)
 
     async def _scan(self, entry: ModelEntry) -> None:
-        name = clip(entry.name)
+        """Whatever is wrong with the base path, what is loaded goes on serving."""
         try:
-            source, present, instead = await on_own_thread(_look, self._source, entry.base_path)
+            source, scan = await on_own_thread(_look, self._source, entry.base_path)
+            if self._present.keys() - scan.versions.keys():  # the rest may be about to go too, or these to come back
+                await asyncio.sleep(_SECOND_LOOK_AFTER)
+                scan = await on_own_thread(source.scan)
+            instead = "" if scan.versions else await on_own_thread(source.found_instead)
         except Exception as failure:
-            # What is loaded goes on serving: a mount or a store that has gone usually comes back.
             reason = as_load_error(failure)
-            return self._report(
-                f"{reason.code.name} {entry.base_path}",
-                f"Could not find base path {entry.base_path} for servable {name}: {reason}",
-            )
-        if entry.base_path != self._entry.base_path:
-            return None
-        self._source, self._present, self._scanned = source, present, entry
-        if not present:
-            problem = f"No versions of servable {name} found under base path {entry.base_path}. {instead}"
-            return self._report(f"empty {entry.base_path}", problem)
-        if entry.policy.specific == frozenset():
-            return self._report(
-                "no version", f"The policy of servable {name} names no version. Add `versions: N` to it."
-            )
-        absent = ", ".join(map(str, entry.policy.absent(present)))
-        problem = f"Version {absent} of servable {name}, which its policy names, was not found in {entry.base_path}."
-        return self._report(absent, problem if absent else "")
+            kind = f"{reason.code.name} {entry.base_path}"
+            problem = f"Could not find base path {entry.base_path} for servable {clip(entry.name)}: {reason}"
+            return self._report(kind, problem) if self._is_current(entry) else None
+        if self._is_current(entry):
+            self._source, self._present, self._scanned = source, scan.versions, entry
+            self._report(*_problem_with(entry, scan, instead))
+
+    def _is_current(self, entry: ModelEntry) -> bool:
+        return entry.base_path == self._entry.base_path and not self.removed
 
     def _report(self, kind: str, problem: str) -> None:
+        catalog, name = self._premises.catalog, self._entry.name
         if problem and kind != self._problem_kind:
-            log.warning("%s", clip(problem, 2000))
-        self._problem_kind, self.problem = kind, problem
+            log.warning("%s%s", clip(problem, 2000), " What is loaded goes on serving." * bool(catalog.ready(name)))
+        self._problem_kind = kind
+        if problem:
+            catalog.problems[name] = problem
+        else:
+            catalog.problems.pop(name, None)
 
     def tenure_of(self, version: int) -> Tenure | None:
         tenure = self._tenures.get(version)
         return None if tenure is None or tenure.dismissed else tenure
 
     def _wanted(self, on_trial: Set[int] = frozenset()) -> set[int]:
-        """Neither a version that is held back nor one that is `on_trial` takes another's place."""
+        """Neither a version that has failed nor one that is `on_trial` takes another's place."""
         if self.removed or self._scanned is None:
             return set()
-        held = {version for version, tenure in self._tenures.items() if tenure.held}
-        return self._scanned.policy.wanted(self._present, held | on_trial)
+        failed = {version for version, tenure in self._tenures.items() if tenure.failed and not tenure.dismissed}
+        return self._scanned.policy.wanted(self._present, failed | on_trial)
 
     def _converge(self) -> None:
         """Take every step that is due. Called after each scan, and each change in a version's state."""
@@ -126,8 +146,8 @@ class Keeper:
             if not tenure.serving and (version not in wanted or tenure.address != self._present[version]):
                 tenure.dismiss()
         serving = {version for version, tenure in self._tenures.items() if tenure.serving}
-        reprieved = self._wanted(on_trial=wanted - serving) & serving if self._premises.gate else set()
-        for version in to_unload(wanted | reprieved, serving):
+        reprieved = self._wanted(on_trial=wanted - serving) & serving
+        for version in serving if self.removed else to_unload(wanted | reprieved, serving):
             self._tenures[version].dismiss()
         for version in sorted(wanted - self._tenures.keys(), reverse=True):
             assert self._source is not None
@@ -136,10 +156,23 @@ class Keeper:
             self._tenures[version] = Tenure(self._entry.name, version, address, files, self._premises, self._converge)
 
 
-def _look(source: Source | None, base_path: str) -> tuple[Source, dict[int, str], str]:
+def _look(source: Source | None, base_path: str) -> tuple[Source, Scan]:
     source = source or _source_for(base_path)
-    present = source.versions()
-    return source, present, "" if present else source.found_instead()
+    return source, source.scan()
+
+
+def _problem_with(entry: ModelEntry, scan: Scan, instead: str) -> tuple[str, str]:
+    """Its kind and its text, which are empty if there is none."""
+    name, path = clip(entry.name), entry.base_path
+    if not scan.versions:
+        return f"empty {path}", f"No versions of servable {name} found under base path {path}. {instead}"
+    if entry.policy.specific == frozenset():
+        return "no version", f"The policy of servable {name} names no version. Add `versions: N` to it."
+    if absent := ", ".join(map(str, entry.policy.absent(scan.versions))):
+        return absent, f"Version {absent} of servable {name}, which its policy names, was not found in {path}."
+    if misnamed := listing(scan.misnamed, limit=6):
+        return f"misnamed {misnamed}", f"Ignoring {misnamed} in the base path of servable {name}. {VERSION_RULE}"
+    return "", ""
 
 
 def _source_for(base_path: str) -> Source:

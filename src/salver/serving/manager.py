@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from time import monotonic
 
 from salver.errors import FailedPrecondition, Unknown
-from salver.serving.catalog import Catalog
+from salver.serving.catalog import Catalog, Status
 from salver.serving.gate import Gate
 from salver.serving.keeper import Keeper
 from salver.serving.loading import Loader
@@ -21,6 +22,8 @@ from salver.wire.messages import Message, ModelServerConfig
 
 log = logging.getLogger("salver")
 _CLOSING_SECONDS = 10.0  # for loads and calls in progress, which cannot be interrupted
+_FIRST_SCAN_SECONDS = 30.0  # after which a base path that hangs no longer delays the start
+_CHECK_EVERY = 0.02  # seconds
 
 
 class Manager:
@@ -39,21 +42,31 @@ class Manager:
 
     def problem(self, name: str) -> str:
         """With the model's base path, as of the last scan."""
-        return self._keepers[name].problem if name in self._keepers else ""
+        return self._catalog.problems.get(name, "")
+
+    def statuses(self, name: str) -> dict[int, Status]:
+        """Of the versions that serve or are wanted, for a model in the config."""
+        return self._keepers[name].statuses()
+
+    def settled(self) -> bool:
+        """Whether all that can load has loaded."""
+        return all(self._keepers[name].settled for name in self._catalog.labels)
 
     def wants(self, name: str, version: int) -> bool:
         return name in self._keepers and self._keepers[name].tenure_of(version) is not None
 
     def try_again(self, name: str, version: int) -> None:
-        if name in self._keepers and (tenure := self._keepers[name].tenure_of(version)) and tenure.held:
+        tenure = self._keepers[name].tenure_of(version) if name in self._keepers else None
+        if tenure is not None and tenure.failed:
             tenure.try_again()
 
     async def apply(self, config: Message, *, from_file: bool) -> None:
         """Make a ModelServerConfig the current one, or raise and change nothing.
 
-        The first config, and one from the reload call, then wait for each newly named model. If one fails, that is
-        raised, but it stays in the config and loads when its files are mended. A file that is read again does not
-        wait, so that a slow model cannot hold up the next reading. Only a file can change request logging.
+        The first config then waits until all that can load has loaded. One from the reload call waits for each newly
+        named model. If one fails, that is raised, but it stays in the config and loads when its files are mended. A
+        file that is read again does not wait, so that a slow model cannot hold up the next reading. Only a file can
+        change request logging.
         """
         entries, labels = model_entries(config), self._catalog.labels
         added = [entry for name, entry in entries.items() if name not in labels]
@@ -63,14 +76,15 @@ class Manager:
         first, self._started = not self._started, True
         self.config = config
         self._switch_to(entries)
-        if first or not from_file:
-            await self._wait_for(added, math.inf if first and from_file else self._settings.reload_patience_seconds)
-            return
+        if not from_file:
+            return await self._wait_for(added)
         for entry in added:
             if entry.labels:
                 check = asyncio.create_task(self._warn_of_labels(entry, self._keepers[entry.name]))
                 self._label_checks.add(check)
                 check.add_done_callback(self._label_checks.discard)
+        if first and entries:
+            await self._start([self._keepers[name] for name in entries])
 
     async def close(self) -> None:
         """Stop watching for versions, and unload every model."""
@@ -94,7 +108,19 @@ class Manager:
             else:
                 self._keepers[name] = Keeper(entry, self._premises)
 
-    async def _wait_for(self, added: list[ModelEntry], patience: float) -> None:
+    async def _start(self, keepers: list[Keeper]) -> None:
+        """With nothing to serve, an open port would mislead a probe. So it waits, or raises once every model fails."""
+        give_up = monotonic() + _FIRST_SCAN_SECONDS
+        while not all(keeper.removed for keeper in keepers):
+            busy = (not keeper.settled and (keeper.statuses() or monotonic() < give_up) for keeper in keepers)
+            if self._catalog.names() and not any(busy):
+                return
+            if all(keeper.failure() for keeper in keepers) and (failure := keepers[0].failure()):
+                raise failure
+            await asyncio.sleep(_CHECK_EVERY)
+
+    async def _wait_for(self, added: list[ModelEntry]) -> None:
+        patience = self._settings.reload_patience_seconds
         waits = [asyncio.create_task(self._keepers[entry.name].until_serving(patience)) for entry in added]
         try:
             await asyncio.gather(*waits)

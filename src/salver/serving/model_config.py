@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from salver.errors import FailedPrecondition, InvalidArgument, clip
 from salver.serving.policy import Policy
-from salver.serving.sources import resolved_base_path
+from salver.serving.sources import bucket_of, is_uri, resolved_base_path
 from salver.wire.messages import Message
 
 _TYPE_UNSPECIFIED, _TYPE_TENSORFLOW = 0, 1
@@ -31,6 +31,11 @@ def model_entries(config: Message) -> dict[str, ModelEntry]:
         if count > 1:
             raise InvalidArgument(f"Illegal to list model {clip(name)} multiple times in config list. Keep one entry.")
     return {model.name: _entry(model) for model in models}
+
+
+def buckets_in(config: Message) -> set[str]:
+    """Each as `s3://bucket` or `gs://bucket`."""
+    return {bucket_of(entry.base_path) for entry in model_entries(config).values() if is_uri(entry.base_path)}
 
 
 def _entry(model: Message) -> ModelEntry:

@@ -5,7 +5,9 @@ from typing import Any, Protocol, TypeAlias
 
 from salver.errors import SalverError
 from salver.serving.catalog import State, Status
+from salver.serving.model_config import buckets_in
 from salver.serving.prometheus import Snapshot
+from salver.wire.messages import ModelServerConfig
 
 # What a worker does at its peers' request, by name. Arguments and results must pickle.
 Operations: TypeAlias = dict[str, Callable[..., Awaitable[Any]]]
@@ -41,9 +43,10 @@ class Alone:
         return snapshot
 
 
-async def apply_config(peers: Peers, config: bytes, from_file: bool) -> None:
-    """The wait for the models is no part of the change, so a slow load holds up no other change."""
-    await peers.change("config", "adopt", config, from_file)
+async def apply_config(peers: Peers, config: bytes) -> None:
+    """The operator's own. The wait for the models is no part of the change, so a slow load holds up no other change."""
+    await peers.change("config", "adopt", config, True)
+    await peers.change("buckets", "buckets", buckets_in(ModelServerConfig.FromString(config)))
     await peers.ask("loaded", config)
 
 

@@ -35,6 +35,9 @@ class Policy:
 
 
 def to_unload(wanted: Set[int], serving: Set[int]) -> list[int]:
-    """The unwanted versions, lowest first. The last one stays until a wanted one serves in its place."""
-    unwanted = sorted(serving - wanted)
-    return unwanted if serving & wanted or not wanted else unwanted[:-1]
+    """The unwanted versions, lowest first. The last one stays until a wanted one serves in its place.
+
+    If none is wanted, all stay: that is a slip on disk or in the policy, and the way to unload a model is to remove it.
+    """
+    unwanted = sorted(serving - wanted) if wanted else []
+    return unwanted if serving & wanted else unwanted[:-1]

@@ -1,15 +1,18 @@
 """The one service behind every protocol."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from time import monotonic
 
-from salver.errors import Code, SalverError, Unavailable, encodable
+from salver.errors import Code, PermissionDenied, SalverError, Unavailable, clip, encodable
 from salver.serving.catalog import Catalog, Selector, Status
 from salver.serving.intake import Intake
 from salver.serving.manager import Manager
 from salver.serving.metrics import Metrics
+from salver.serving.model_config import buckets_in
 from salver.serving.peers import Alone, Operations, Peers, apply_config, common_statuses
 from salver.serving.prometheus import Snapshot
+from salver.serving.readiness import Readiness
 from salver.serving.settings import ServingSettings
 from salver.wire.messages import GetModelStatusResponse, Message, ModelServerConfig
 
@@ -22,7 +25,12 @@ class Service:
         self.manager = Manager(settings, self.catalog, self.metrics)
         self.intake = Intake(settings)
         self.stopping = asyncio.Event()  # set once the process has been told to stop
+        self.readiness = Readiness(self.catalog, self.manager, self.stopping)
+        self.on_reload: list[Callable[[], Awaitable[None]]] = []  # awaited once a reload call's config is in effect
         self.operations: Operations = {
+            "buckets": self._take_buckets,
+            "absence": self._take_absence,
+            "missing": self._missing,
             "adopt": self._adopt,
             "loaded": self._loaded,
             "settled": self._settled,
@@ -32,10 +40,24 @@ class Service:
         }
         self.peers: Peers = Alone(self.operations)
         self._loading: dict[bytes, asyncio.Task[None]] = {}  # by config
+        self._buckets: set[str] = set()  # those that the flags or the config file name
 
-    async def apply(self, config: bytes, *, from_file: bool) -> None:
-        """As `Manager.apply`, for a serialized config, in every worker."""
-        await apply_config(self.peers, config, from_file)
+    async def apply(self, config: bytes) -> None:
+        """As `Manager.apply`, for the operator's own serialized config, in every worker."""
+        await apply_config(self.peers, config)
+
+    async def reload(self, config: Message, *, by_admin: bool) -> None:
+        """The same, for a caller's config. A model is a program, so only an admin may fetch one from a new place."""
+        if not by_admin and (unknown := buckets_in(config) - self._buckets):
+            raise PermissionDenied(
+                f"Without the admin token, a reload cannot reach {clip(min(unknown))}, which this server's own config "
+                "does not name. Start the server with --admin_token_file or SALVER_ADMIN_TOKEN, and send that token."
+            )
+        data = config.SerializeToString()
+        await self.peers.change("config", "adopt", data, False)
+        for listener in self.on_reload:
+            await listener()
+        await self.peers.ask("loaded", data)
 
     def count(self, name: str, version: int | None, api: str, entrypoint: str, started: float, code: Code) -> None:
         """Record a request that began at `started`, on the clock of `time.monotonic`, and the version that it got."""
@@ -71,13 +93,17 @@ class Service:
         if config in self._loading:
             await asyncio.shield(self._loading[config])
 
+    async def _take_buckets(self, buckets: set[str]) -> None:
+        self._buckets = buckets
+
+    async def _take_absence(self, worker: int, reason: str) -> None:
+        self.readiness.absences[worker] = reason
+
+    async def _missing(self, name: str) -> list[str]:
+        return list(self.readiness.missing_of(name)) if name in self.catalog.labels else []
+
     async def _settled(self) -> bool:
-        """Whether each model in the config serves, or has failed to."""
-        for name in self.catalog.labels.keys() - self.catalog.names():
-            statuses = await self._statuses(Selector(name))
-            if isinstance(statuses, SalverError) or not any(status.error for status in statuses.values()):
-                return False
-        return True
+        return self.manager.settled()
 
     async def _serving(self) -> set[tuple[str, int]]:
         return {(servable.name, servable.version) for servable in self.catalog.servables()}

@@ -2,15 +2,15 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from salver.errors import FailedPrecondition, InvalidArgument, clip
 from salver.savedmodel.reader import holds_model, no_model_error
-from salver.savedmodel.versions import versions_in
+from salver.savedmodel.versions import folders_in, misnamed, version_names
 
 # For each file of a version, by its path inside it, a value that changes when the file does.
 Stamps: TypeAlias = Mapping[str, Hashable]
@@ -18,6 +18,17 @@ Stamps: TypeAlias = Mapping[str, Hashable]
 MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "model.tflite", "batching_params.pbtxt")
 MODEL_FOLDERS = ("variables", "assets", "assets.extra")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+
+
+class Scan(NamedTuple):
+    versions: dict[int, str]  # their addresses
+    misnamed: list[str]
+
+
+def scan_of(base_path: str, folders: Collection[str], holds_model: bool) -> Scan:
+    """A base path that holds a model itself, and no versions, is version 1."""
+    versions = {number: f"{base_path.rstrip('/')}/{name}" for number, name in version_names(folders).items()}
+    return Scan(versions or ({1: base_path} if holds_model else {}), misnamed(folders))
 
 
 class VersionFiles(Protocol):
@@ -31,8 +42,8 @@ class VersionFiles(Protocol):
 
 
 class Source(Protocol):
-    def versions(self) -> dict[int, str]:
-        """Each version's address. Raises if the base path is missing; one with no versions gives none."""
+    def scan(self) -> Scan:
+        """Raises if the base path is missing; one with no versions gives none."""
 
     def found_instead(self) -> str:
         """What a base path with no versions holds."""
@@ -63,13 +74,17 @@ def is_uri(path: str) -> bool:
     return _SCHEME.match(path) is not None
 
 
+def bucket_of(uri: str) -> str:
+    """With its scheme."""
+    return "/".join(uri.split("/")[:3])
+
+
 class LocalSource:
     def __init__(self, base_path: str) -> None:
         self._path = Path(base_path)
 
-    def versions(self) -> dict[int, str]:
-        versions = versions_in(self._path) or ({1: self._path} if holds_model(self._path) else {})
-        return {version: str(folder) for version, folder in versions.items()}
+    def scan(self) -> Scan:
+        return scan_of(str(self._path), folders_in(self._path), holds_model(self._path))
 
     def found_instead(self) -> str:
         return str(no_model_error(self._path))

@@ -1,7 +1,6 @@
 """One version's stay in the server: loaded as soon as its files allow, served until it is dismissed, then freed."""
 
 import asyncio
-import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,7 +43,7 @@ class Tenure:
     ) -> None:  # fmt: skip
         self.name, self.version, self.address = name, version, address
         self.status, self.dismissed = Status(State.START), False
-        self.held = False  # the gate has refused it, and it has not served since
+        self.failed = False  # to load, or to pass the gate, and it has not served since
         self._files, self._premises, self._on_change = files, premises, on_change
         self._id = f"{{name: {clip(name)} version: {version}}}"
         self._nudged = asyncio.Event()
@@ -92,7 +91,7 @@ class Tenure:
         self._set(State.END, None if servable else self.status.error)
 
     def _publish(self, servable: Servable) -> None:
-        gate, self.held = self._premises.gate, False
+        gate, self.failed = self._premises.gate, False
         servable.observers = observers = self._premises.observers_for(self.name)
         if gate is not None and gate.observe not in observers:
             observers.append(gate.observe)
@@ -107,8 +106,7 @@ class Tenure:
             outcome = await self._attempt()
             if isinstance(outcome, Servable):
                 return outcome
-            failures += 1
-            self.held |= isinstance(outcome, HeldBack)
+            failures, self.failed = failures + 1, True
             retry = failures <= settings.load_retries and not isinstance(outcome, HeldBack)
             hopeful = retry and (isinstance(outcome, Incomplete) or outcome.code in _PASSING)
             changed = await self._take_failure(outcome, hopeful)
@@ -118,27 +116,26 @@ class Tenure:
         return None
 
     async def _attempt(self) -> Servable | SalverError:
-        gate, folder = self._premises.gate, Path(self.address)
+        folder = Path(self.address)
         supersedes = self.version > max(self._premises.catalog.ready(self.name), default=self.version)
         try:
             self._stamps = stamps = await on_own_thread(self._files.stamps)
-            fingerprint = hashlib.sha256(ascii((self.name, self.address, sorted(stamps.items()))).encode()).hexdigest()
-            candidate = Candidate(self.name, self.version, fingerprint, supersedes)
-            if gate is not None:
-                await gate.recall(candidate)
             folder = await on_own_thread(self._files.fetch, stamps)
-            return await self._load_from(folder, candidate)
+            candidate = Candidate(self.name, self.version, self.address, folder, stamps, supersedes)
+            return await self._load_from(candidate)
         except Exception as failure:
             error = as_load_error(failure)
             return type(error)(" ".join(str(error).replace(str(folder), self.address).splitlines()))
 
-    async def _load_from(self, folder: Path, candidate: Candidate) -> Servable:
-        servable = await self._premises.loader.load(self.name, self.version, folder, self.address)
+    async def _load_from(self, candidate: Candidate) -> Servable:
+        gate = self._premises.gate
+        fingerprint = "" if gate is None else await gate.recall(candidate)
+        servable = await self._premises.loader.load(self.name, self.version, candidate.folder, self.address)
         try:
             if await self._files_differ():  # nothing else shows that an asset was only half written
                 raise Incomplete(f"The files of {self.address} changed while they were being loaded.")
-            if self._premises.gate is not None and not self.dismissed:
-                await self._premises.gate.judge(candidate, servable)
+            if gate is not None and not self.dismissed:
+                await gate.judge(candidate, fingerprint, servable)
         except Exception:
             await self._premises.loader.free(servable)
             raise

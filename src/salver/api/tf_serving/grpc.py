@@ -122,8 +122,9 @@ class TfServingGrpc:
         if request.config.WhichOneof("config") != "model_config_list":
             raise InvalidArgument("ServerModelConfig type not supported. Only ModelConfigList is currently supported.")
         before = await self._first_values(request.metric_names)
+        by_admin = self._settings.admin_token is not None  # where there is one, no other caller is let in
         # A caller that gives up must not leave a config half applied.
-        await to_the_end(self._service.apply(serialized(request.config), from_file=False))
+        await to_the_end(self._service.reload(request.config, by_admin=by_admin))
         after = await self._first_values(request.metric_names)
         response = messages.ReloadConfigResponse(status={})
         for name, old, new in zip(request.metric_names, before, after, strict=True):

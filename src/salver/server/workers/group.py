@@ -28,8 +28,8 @@ class Group:
     async def follow(self, worker: Member) -> None:
         """Give a new worker every change, past and future. It has no say in answers until it is admitted."""
         async with self._changing:
-            for change in self._journal.values():
-                await worker.call(*change)
+            for topic in sorted(self._journal, key="config".__eq__):  # nothing may load before the holds are known
+                await worker.call(*self._journal[topic])
             self._followers.add(worker)
 
     def last_change(self, topic: str) -> tuple[Any, ...]:
@@ -51,8 +51,9 @@ class Group:
 
     async def change(self, topic: str, operation: str, *arguments: Any) -> None:
         async with self._changing:
-            followers = list(self._followers)  # one may be admitted while the members answer
-            answers = await _call_each(self._members, operation, *arguments)
+            deciding = list(self._members or self._followers)  # every member may have died
+            followers = list(self._followers.difference(deciding))  # one may be admitted while the members answer
+            answers = await _call_each(deciding, operation, *arguments)
             if failed := [answer for answer in answers.values() if answer.exception()]:
                 willing = [worker for worker, answer in answers.items() if not answer.exception()]
                 await _impose(self._journal.get(topic), willing)

@@ -7,9 +7,10 @@ import socket
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from salver.errors import SalverError
+from salver.errors import SalverError, Unavailable
 from salver.server.listeners.connections import GRACE_SECONDS
 from salver.server.ports import remove_unix_socket
 from salver.server.settings import ServerSettings
@@ -21,6 +22,7 @@ from salver.serving.peers import apply_config
 
 _logger = logging.getLogger("salver")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
+_BEING_REPLACED = "It has died, and is being replaced."
 
 
 class Worker:
@@ -47,6 +49,7 @@ class Supervisor:
         self._workers: dict[int, Worker] = {}  # by slot
         self._keepers: list[asyncio.Task[None]] = []
         self._file_config = settings.models
+        self._absences: dict[int, str] = {}  # by slot, as the workers have been told
 
     async def load(self, config: bytes) -> None:
         for worker in await asyncio.gather(*map(self._spawn, range(self._settings.workers))):
@@ -54,7 +57,7 @@ class Supervisor:
         await self.apply(config)
 
     async def apply(self, config: bytes) -> None:
-        await apply_config(self._group, config, from_file=True)
+        await apply_config(self._group, config)
         self._file_config = config
 
     async def open(self) -> list[str]:
@@ -94,6 +97,7 @@ class Supervisor:
             self._group.leave(self._workers[slot])
             how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
             _logger.error("Worker %d %s. Starting another.", slot, how)
+            await self._set_absence(slot, _BEING_REPLACED)
             await self._replace(slot)
 
     async def _replace(self, slot: int) -> None:
@@ -101,14 +105,28 @@ class Supervisor:
         while True:
             try:
                 worker = await self._spawn(slot)
-                await catch_up(worker, self._group, self._file_config)
+                await catch_up(worker, self._group, self._file_config, partial(self._report_stuck, slot))
                 self._group.admit(worker)
+                await self._set_absence(slot, "")
                 await worker.call("open")
             except (SalverError, OSError) as error:
                 _logger.error("Worker %d did not start, and will be tried again in %g s: %s", slot, pause, error)
+                reason = f"It did not start: {error}"
             else:
                 return _logger.info("Worker %d is serving again", slot)
             self._workers[slot].kill()
             self._group.leave(self._workers[slot])
+            await self._set_absence(slot, reason)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _report_stuck(self, slot: int, reason: str) -> None:
+        if reason != self._absences.get(slot):
+            _logger.error("Worker %d is not serving. %s", slot, reason)
+            await self._set_absence(slot, reason)
+
+    async def _set_absence(self, slot: int, reason: str) -> None:
+        """For the other workers' readiness checks to tell. An empty reason says that it is back."""
+        self._absences[slot] = reason
+        with suppress(Unavailable):  # there are no others
+            await self._group.change(f"absence {slot}", "absence", slot, reason)
