@@ -34,6 +34,7 @@ def storage(all_models, tmp_path_factory):
         (folder / model.name).symlink_to(model)
     write_scaler(folder / "steady/1", 2)
     write_scaler(folder / "changing/1", 2)
+    (folder / "unfinished/1").mkdir(parents=True)
     return folder
 
 
@@ -127,7 +128,8 @@ def test_a_call_joins_its_callers_trace_through_either_proxy(http, channel, coll
 
 
 def test_health_checks_reach_a_replica(http, channel):
-    assert http.get("/readyz").json() == {"status": "ok"}
+    (missing,) = http.get("/readyz").raise_for_status().json()["missing"]
+    assert missing.startswith("Model unfinished, version 1: ")
     assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PATIENCE) == b"\x08\x01"  # SERVING
 
 

@@ -26,7 +26,7 @@ from tests.rollout.models import ADMIN, TOKEN, reshaped, write_version
 from tests.rollout.support import operating
 from tests.support.paths import CONFORMANCE
 from tests.support.server import PATIENCE, SALVER_SERVE, Server, eventually
-from tests.support.service import asynchronous
+from tests.support.service import asynchronous, config_text, entry, soon
 from tests.support.tiny_models import copy_at_once, remove_at_once, signature, write_model
 
 
@@ -185,6 +185,21 @@ async def test_a_hold_follows_its_content_to_a_new_number_but_blocks_no_rollback
         await operator.reaches(1, State.AVAILABLE)
 
 
+@asynchronous
+async def test_other_files_under_the_serving_number_are_checked_too(base, caplog):
+    async with serving_version_1(base, limits=Limits(output_change=0.1)) as operator:
+        await operator.y()
+        old = operator.borrow()
+        remove_at_once(base / "1")
+        await soon(lambda: "No versions of servable m" in caplog.text)
+        write_version(base / "1", 3)
+        await soon(lambda: "keeps its old files: Held back" in caplog.text)
+        assert await operator.y() == [2]
+        await operator.call("Promote", model_name="m", version=1)
+        await soon(lambda: old.model.closed)
+        assert await operator.y() == [3]
+
+
 @pytest.mark.parametrize("unwritable", ["state", "cache"])
 @asynchronous
 async def test_either_folder_is_enough_to_keep_a_hold_and_its_promotion(base, tmp_path, caplog, unwritable):
@@ -235,8 +250,15 @@ async def hold_version_2(base):
 
 def test_workers_share_their_samples_and_verdicts_and_a_replacement_rejoins_or_says_why_not(base, holds, tmp_path):
     hold_version_2(base)
+    (tmp_path / "models.config").write_text(config_text(entry("m", base), entry("late", tmp_path / "late")))
     with (
-        Server(base, "--guard_rollouts", "--engine=tensorflow", "--workers=2", env=ADMIN) as server,
+        Server(
+            f"--model_config_file={tmp_path}/models.config",
+            "--guard_rollouts",
+            "--engine=tensorflow",
+            "--workers=2",
+            env=ADMIN,
+        ) as server,
         salver.Client(server.grpc_address, token=TOKEN) as client,
     ):
 
@@ -271,7 +293,8 @@ def test_workers_share_their_samples_and_verdicts_and_a_replacement_rejoins_or_s
         (tmp_path / "away").rename(base / "1")
         eventually(lambda: "Worker 1 is serving again" in server.log)
         assert [y() for _ in range(12)] == [[2]] * 12
-        assert "Worker" not in ask("GET", "/readyz").text and "did not start" not in server.log
+        missing = [line.partition(":")[0] for line in ask("GET", "/readyz").json()["missing"]]
+        assert missing[-1] == "Model late" and "Worker 1" not in missing and "did not start" not in server.log
 
         with salver.Client(server.url, token=TOKEN) as reconnected:
             eventually(lambda: "Held back" in ask("GET", "/v1/models/m/versions/2").text)

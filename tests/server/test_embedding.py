@@ -225,6 +225,16 @@ def test_a_broken_model_stops_the_start_up(tmp_path):
     assert "Model bad did not" in sent[0]["message"]
 
 
+def test_the_start_up_goes_on_if_any_model_loads_and_readiness_names_the_rest(tmp_path):
+    write_broken(tmp_path / "bad/1")
+    write_scaler(tmp_path / "good/1", 2)
+    (tmp_path / "good/2").mkdir()
+    with TestClient(salver.asgi_app(tmp_path)) as client:
+        assert client.post("/v1/models/good:predict", json=ONE).json() == {"predictions": [2.0]}
+        missing = [line.partition(":")[0] for line in client.get("/readyz").json()["missing"]]
+        assert missing == ["Model bad, version 1", "Model good, version 2"]
+
+
 def test_with_no_lifespan_a_broken_model_is_reported_until_it_is_mended(mount, tmp_path):
     broken = write_broken(tmp_path / "bad/1")
     client = TestClient(mount(tmp_path, max_num_load_retries=0))

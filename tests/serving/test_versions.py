@@ -123,6 +123,21 @@ async def test_a_base_path_that_vanishes_in_the_middle_of_a_scan_unloads_nothing
 
 
 @asynchronous
+async def test_other_files_that_come_back_under_a_number_take_over_once_they_load(tmp_path, caplog):
+    folder = write_scaler(tmp_path / "m/1", 2)
+    async with serving(entry("m", folder.parent)) as service:
+        old = service.catalog.find(Selector("m"))
+        shutil.rmtree(folder)
+        await soon(lambda: "No versions of servable m" in caplog.text)
+        shutil.copytree(write_scaler(tmp_path / "new", 3), folder, ignore=shutil.ignore_patterns("variables"))
+        await soon(lambda: "keeps its old files" in caplog.text)
+        assert (await service.y(), service.status(1)) == (2, ("AVAILABLE", ""))
+        shutil.copytree(tmp_path / "new/variables", folder / "variables")
+        await soon(lambda: old.model.closed)
+        assert await service.y() == 3
+
+
+@asynchronous
 async def test_a_policy_whose_version_is_not_there_unloads_nothing(tmp_path, caplog):
     write_scaler(tmp_path / "1", 2)
     async with serving(entry("m", tmp_path)) as service:

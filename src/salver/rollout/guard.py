@@ -81,7 +81,7 @@ class Guard:
     async def promote(self, name: str, version: int) -> None:
         """Returns once the version serves."""
         service, key, title = self._service, (name, version), f"Version {version} of {clip(name)}"
-        if version not in service.catalog.ready(name):
+        if version not in service.catalog.ready(name) or self._is_held(key):  # new files may have its number
             if key not in self._verdicts or not service.manager.wants(name, version):
                 raise FailedPrecondition(f"{title} is not being held back. {self._advice(name)}")
             report = RolloutReport.FromString(self._verdicts[key].report.SerializeToString())
@@ -92,11 +92,15 @@ class Guard:
             state, error = common_statuses(await service.peers.ask("statuses", Selector(name, version)))[version]
             if state is State.AVAILABLE:
                 return
-            held_again = key in self._verdicts and self._verdicts[key].report.outcome == RolloutReport.HELD
-            failed = state is State.END and error is not None and (held_again or not isinstance(error, HeldBack))
+            failed = (
+                state is State.END and error is not None and (self._is_held(key) or not isinstance(error, HeldBack))
+            )
             if failed or not service.manager.wants(name, version):
                 raise FailedPrecondition(f"{title} did not go live. {error or 'Its policy no longer wants it.'}")
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _is_held(self, key: tuple[str, int]) -> bool:
+        return key in self._verdicts and self._verdicts[key].report.outcome == RolloutReport.HELD
 
     def _advice(self, name: str) -> str:
         held = [

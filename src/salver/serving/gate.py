@@ -19,7 +19,7 @@ class Candidate(NamedTuple):
     address: str  # where the operator put it
     folder: Path  # local
     stamps: Stamps
-    supersedes: bool  # it is higher than every version that serves, and one does
+    supersedes: bool  # a version serves, and none that does is higher
 
 
 class Gate(Protocol):

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Set
+from collections.abc import Collection, Set
 from time import monotonic
 
 from salver.errors import SalverError, Unknown, clip, listing
@@ -96,11 +96,13 @@ class Keeper:
         """Whatever is wrong with the base path, what is loaded goes on serving."""
         try:
             source, scan = await on_own_thread(_look, self._source, entry.base_path)
+            self._mark_gone(scan.versions)
             if self._present.keys() - scan.versions.keys():  # the rest may be about to go too, or these to come back
                 await asyncio.sleep(_SECOND_LOOK_AFTER)
                 scan = await on_own_thread(source.scan)
             instead = "" if scan.versions else await on_own_thread(source.found_instead)
         except Exception as failure:
+            self._mark_gone(())
             reason = as_load_error(failure)
             kind = f"{reason.code.name} {entry.base_path}"
             problem = f"Could not find base path {entry.base_path} for servable {clip(entry.name)}: {reason}"
@@ -108,6 +110,10 @@ class Keeper:
         if self._is_current(entry):
             self._source, self._present, self._scanned = source, scan.versions, entry
             self._report(*_problem_with(entry, scan, instead))
+
+    def _mark_gone(self, present: Collection[int]) -> None:
+        for version, tenure in self._tenures.items():
+            tenure.was_gone |= version not in present
 
     def _is_current(self, entry: ModelEntry) -> bool:
         return entry.base_path == self._entry.base_path and not self.removed

@@ -56,8 +56,7 @@ class Manager:
         return name in self._keepers and self._keepers[name].tenure_of(version) is not None
 
     def try_again(self, name: str, version: int) -> None:
-        tenure = self._keepers[name].tenure_of(version) if name in self._keepers else None
-        if tenure is not None and tenure.failed:
+        if name in self._keepers and (tenure := self._keepers[name].tenure_of(version)):
             tenure.try_again()
 
     async def apply(self, config: Message, *, from_file: bool) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,7 @@ class Tenure:
         self.name, self.version, self.address = name, version, address
         self.status, self.dismissed = Status(State.START), False
         self.failed = False  # to load, or to pass the gate, and it has not served since
+        self.was_gone = False  # a scan has missed its folder, so other files may come back under its number
         self._files, self._premises, self._on_change = files, premises, on_change
         self._id = f"{{name: {clip(name)} version: {version}}}"
         self._nudged = asyncio.Event()
@@ -58,13 +60,14 @@ class Tenure:
         return self.status.state is State.AVAILABLE
 
     def look_again(self) -> None:
-        """Have a version that failed see whether its files have changed."""
+        """Have a version that failed, or was gone, see whether its files have changed."""
         self._nudged.set()
 
     def try_again(self) -> None:
-        """Have a version that failed load again, though its files are the same."""
-        self._stamps = None
-        self._nudged.set()
+        """Have files that failed load again, though they are the same."""
+        if self.failed or self.was_gone:
+            self._stamps = None
+            self._nudged.set()
 
     def dismiss(self) -> None:
         """No request gets it after this returns. A load in progress is dropped when it ends."""
@@ -80,15 +83,34 @@ class Tenure:
         self._set(State.LOADING)
         if servable := await self._load():
             if not self.dismissed:
-                self._publish(servable)
-            while not self.dismissed:
-                await wait_for_event(self._nudged, None)
+                servable = await self._serve(servable)
             log.info("Unloading servable version %s", self._id)
             await self._premises.loader.free(servable)
             log.info("Done unloading servable version %s", self._id)
         await on_own_thread(self._files.discard)
         self._premises.metrics.warmup_time.forget(model_path=self.address)
         self._set(State.END, None if servable else self.status.error)
+
+    async def _serve(self, servable: Servable) -> Servable:
+        """Until it is dismissed. Files that come back changed take its place, so it gives the last that served."""
+        self._publish(servable)
+        loaded = self._stamps
+        while not self.dismissed:
+            await wait_for_event(self._nudged, None)
+            if self.dismissed or not self.was_gone or not (stamps := await self._stamps_now()):
+                continue
+            if stamps == loaded:
+                self.was_gone = False
+            elif stamps != self._stamps:
+                outcome = await self._attempt()
+                if isinstance(outcome, SalverError):
+                    self._report(logging.WARNING, f"Servable version {self._id} keeps its old files: {outcome}")
+                    continue
+                if not self.dismissed:
+                    self._publish(outcome)
+                    servable, outcome, loaded = outcome, servable, self._stamps
+                await self._premises.loader.free(outcome)
+        return servable
 
     def _publish(self, servable: Servable) -> None:
         gate, self.failed = self._premises.gate, False
@@ -117,7 +139,7 @@ class Tenure:
 
     async def _attempt(self) -> Servable | SalverError:
         folder = Path(self.address)
-        supersedes = self.version > max(self._premises.catalog.ready(self.name), default=self.version)
+        supersedes = self.version >= max(self._premises.catalog.ready(self.name), default=math.inf)
         try:
             self._stamps = stamps = await on_own_thread(self._files.stamps)
             folder = await on_own_thread(self._files.fetch, stamps)
@@ -164,10 +186,13 @@ class Tenure:
         return False
 
     async def _files_differ(self) -> bool:
+        return await self._stamps_now() not in (None, self._stamps)
+
+    async def _stamps_now(self) -> Stamps | None:
         try:
-            return await on_own_thread(self._files.stamps) != self._stamps
+            return await on_own_thread(self._files.stamps)
         except Exception:  # the scan reports a store that cannot be reached
-            return False
+            return None
 
     def _set(self, state: State, error: SalverError | None = None) -> None:
         self.status = Status(state, error)
