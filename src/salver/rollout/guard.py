@@ -92,9 +92,8 @@ class Guard:
             state, error = common_statuses(await service.peers.ask("statuses", Selector(name, version)))[version]
             if state is State.AVAILABLE:
                 return
-            failed = (
-                state is State.END and error is not None and (self._is_held(key) or not isinstance(error, HeldBack))
-            )
+            ended = state is State.END and error is not None
+            failed = ended and (self._is_held(key) or not isinstance(error, HeldBack))
             if failed or not service.manager.wants(name, version):
                 raise FailedPrecondition(f"{title} did not go live. {error or 'Its policy no longer wants it.'}")
             await asyncio.sleep(_POLL_SECONDS)

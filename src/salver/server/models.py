@@ -83,7 +83,7 @@ def _model_folders(path: Path, named: bool) -> list[Path]:
     models, folders = models_in(path), visible_folders(path)
     if not models:
         versions = versions_in(path)
-        raise no_model_error(versions[max(versions)] if versions else folders[0] if len(folders) == 1 else path)
+        raise no_model_error(versions[max(versions)] if versions else next(filter(models_in, folders), path))
     for folder in sorted(set(folders) - set(models)):
         if named or encodable(folder.name) != folder.name:
             _logger.warning("Not serving %s", clip(str(no_model_error(folder)), 2000))

@@ -105,11 +105,11 @@ class Tenure:
                 outcome = await self._attempt()
                 if isinstance(outcome, SalverError):
                     self._report(logging.WARNING, f"Servable version {self._id} keeps its old files: {outcome}")
-                    continue
-                if not self.dismissed:
-                    self._publish(outcome)
-                    servable, outcome, loaded = outcome, servable, self._stamps
-                await self._premises.loader.free(outcome)
+                else:
+                    old, servable, loaded = servable, outcome, self._stamps
+                    if not self.dismissed:
+                        self._publish(servable)
+                    await self._premises.loader.free(old)
         return servable
 
     def _publish(self, servable: Servable) -> None:
