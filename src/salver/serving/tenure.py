@@ -1,8 +1,8 @@
 """One version's stay in the server: loaded as soon as its files allow, served until it is dismissed, then freed."""
 
 import asyncio
-import hashlib
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +44,8 @@ class Tenure:
     ) -> None:  # fmt: skip
         self.name, self.version, self.address = name, version, address
         self.status, self.dismissed = Status(State.START), False
-        self.held = False  # the gate has refused it, and it has not served since
+        self.failed = False  # to load, or to pass the gate, and it has not served since
+        self.was_gone = False  # a scan has missed its folder, so other files may come back under its number
         self._files, self._premises, self._on_change = files, premises, on_change
         self._id = f"{{name: {clip(name)} version: {version}}}"
         self._nudged = asyncio.Event()
@@ -59,13 +60,14 @@ class Tenure:
         return self.status.state is State.AVAILABLE
 
     def look_again(self) -> None:
-        """Have a version that failed see whether its files have changed."""
+        """Have a version that failed, or was gone, see whether its files have changed."""
         self._nudged.set()
 
     def try_again(self) -> None:
-        """Have a version that failed load again, though its files are the same."""
-        self._stamps = None
-        self._nudged.set()
+        """Have files that failed load again, though they are the same."""
+        if self.failed or self.was_gone:
+            self._stamps = None
+            self._nudged.set()
 
     def dismiss(self) -> None:
         """No request gets it after this returns. A load in progress is dropped when it ends."""
@@ -81,9 +83,7 @@ class Tenure:
         self._set(State.LOADING)
         if servable := await self._load():
             if not self.dismissed:
-                self._publish(servable)
-            while not self.dismissed:
-                await wait_for_event(self._nudged, None)
+                servable = await self._serve(servable)
             log.info("Unloading servable version %s", self._id)
             await self._premises.loader.free(servable)
             log.info("Done unloading servable version %s", self._id)
@@ -91,8 +91,29 @@ class Tenure:
         self._premises.metrics.warmup_time.forget(model_path=self.address)
         self._set(State.END, None if servable else self.status.error)
 
+    async def _serve(self, servable: Servable) -> Servable:
+        """Until it is dismissed. Files that come back changed take its place, so it gives the last that served."""
+        self._publish(servable)
+        loaded = self._stamps
+        while not self.dismissed:
+            await wait_for_event(self._nudged, None)
+            if self.dismissed or not self.was_gone or not (stamps := await self._stamps_now()):
+                continue
+            if stamps == loaded:
+                self.was_gone = False
+            elif stamps != self._stamps:
+                outcome = await self._attempt()
+                if isinstance(outcome, SalverError):
+                    self._report(logging.WARNING, f"Servable version {self._id} keeps its old files: {outcome}")
+                else:
+                    old, servable, loaded = servable, outcome, self._stamps
+                    if not self.dismissed:
+                        self._publish(servable)
+                    await self._premises.loader.free(old)
+        return servable
+
     def _publish(self, servable: Servable) -> None:
-        gate, self.held = self._premises.gate, False
+        gate, self.failed = self._premises.gate, False
         servable.observers = observers = self._premises.observers_for(self.name)
         if gate is not None and gate.observe not in observers:
             observers.append(gate.observe)
@@ -107,8 +128,7 @@ class Tenure:
             outcome = await self._attempt()
             if isinstance(outcome, Servable):
                 return outcome
-            failures += 1
-            self.held |= isinstance(outcome, HeldBack)
+            failures, self.failed = failures + 1, True
             retry = failures <= settings.load_retries and not isinstance(outcome, HeldBack)
             hopeful = retry and (isinstance(outcome, Incomplete) or outcome.code in _PASSING)
             changed = await self._take_failure(outcome, hopeful)
@@ -118,27 +138,26 @@ class Tenure:
         return None
 
     async def _attempt(self) -> Servable | SalverError:
-        gate, folder = self._premises.gate, Path(self.address)
-        supersedes = self.version > max(self._premises.catalog.ready(self.name), default=self.version)
+        folder = Path(self.address)
+        supersedes = self.version >= max(self._premises.catalog.ready(self.name), default=math.inf)
         try:
             self._stamps = stamps = await on_own_thread(self._files.stamps)
-            fingerprint = hashlib.sha256(ascii((self.name, self.address, sorted(stamps.items()))).encode()).hexdigest()
-            candidate = Candidate(self.name, self.version, fingerprint, supersedes)
-            if gate is not None:
-                await gate.recall(candidate)
             folder = await on_own_thread(self._files.fetch, stamps)
-            return await self._load_from(folder, candidate)
+            candidate = Candidate(self.name, self.version, self.address, folder, stamps, supersedes)
+            return await self._load_from(candidate)
         except Exception as failure:
             error = as_load_error(failure)
             return type(error)(" ".join(str(error).replace(str(folder), self.address).splitlines()))
 
-    async def _load_from(self, folder: Path, candidate: Candidate) -> Servable:
-        servable = await self._premises.loader.load(self.name, self.version, folder, self.address)
+    async def _load_from(self, candidate: Candidate) -> Servable:
+        gate = self._premises.gate
+        fingerprint = "" if gate is None else await gate.recall(candidate)
+        servable = await self._premises.loader.load(self.name, self.version, candidate.folder, self.address)
         try:
             if await self._files_differ():  # nothing else shows that an asset was only half written
                 raise Incomplete(f"The files of {self.address} changed while they were being loaded.")
-            if self._premises.gate is not None and not self.dismissed:
-                await self._premises.gate.judge(candidate, servable)
+            if gate is not None and not self.dismissed:
+                await gate.judge(candidate, fingerprint, servable)
         except Exception:
             await self._premises.loader.free(servable)
             raise
@@ -167,10 +186,13 @@ class Tenure:
         return False
 
     async def _files_differ(self) -> bool:
+        return await self._stamps_now() not in (None, self._stamps)
+
+    async def _stamps_now(self) -> Stamps | None:
         try:
-            return await on_own_thread(self._files.stamps) != self._stamps
+            return await on_own_thread(self._files.stamps)
         except Exception:  # the scan reports a store that cannot be reached
-            return False
+            return None
 
     def _set(self, state: State, error: SalverError | None = None) -> None:
         self.status = Status(state, error)
