@@ -137,7 +137,7 @@ def test_a_great_many_empty_strings_are_too_large_in_every_form(guarded_v2):
     ("method", "path", "status", "text"),
     [
         ("GET", "/v2/health/live", 200, '{"live":true}'),
-        ("GET", "/v2/health/ready", 200, '{"ready":true}'),
+        ("GET", "/v2/health/ready", 200, '{"ready":true,"missing":["Model scale, version 3: '),
         ("HEAD", "/v2/health/ready", 200, ""),
         ("GET", "/v2/models/scale/versions/3/ready", 404, "It did not load"),
         ("GET", INFER, 400, "takes POST, not GET"),

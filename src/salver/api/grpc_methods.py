@@ -20,7 +20,7 @@ class GrpcMethods:
         self.settings, self._service, self.unary = settings, service, dict(methods)
         self.streams: dict[str, StreamHandler] = {}
         if settings.grpc_health:
-            health = Health(service.stopping)
+            health = Health(service, settings)
             self.unary[f"{HEALTH}Check"], self.streams[f"{HEALTH}Watch"] = Method(health.check), health.watch
         reflection = Reflection([*self.unary, *self.streams, *REFLECTION_PATHS], service.stopping)
         self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)

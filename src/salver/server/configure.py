@@ -13,7 +13,7 @@ from salver.rollout.settings import Limits, RolloutSettings
 from salver.savedmodel.reader import unreadable
 from salver.server.arguments import Arguments
 from salver.server.flags import GROUPS, NO_EFFECT, Program
-from salver.server.models import first_config
+from salver.server.models import config_origin, first_config
 from salver.server.sessions import serving_settings
 from salver.server.settings import NetworkSettings, ServerSettings
 from salver.server.tls import read_tls
@@ -34,7 +34,7 @@ def configure(arguments: Arguments, path: str | None, environment: Mapping[str, 
         network,
         serving,
         api,
-        _rollout(arguments, models),
+        _rollout(arguments, path, models),
         models.SerializeToString(),
         Path(arguments["model_config_file"]) if arguments["model_config_file"] else None,
         max(0, arguments["model_config_file_poll_wait_seconds"]),
@@ -101,7 +101,7 @@ def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
     )
 
 
-def _rollout(arguments: Arguments, models: Message) -> RolloutSettings:
+def _rollout(arguments: Arguments, path: str | None, models: Message) -> RolloutSettings:
     for flag in ("guard_max_output_change", "guard_max_slowdown"):
         if arguments[flag] and not arguments["guard_rollouts"]:
             raise InvalidArgument(f"--{flag} is set without --guard_rollouts. Add that flag.")
@@ -111,6 +111,7 @@ def _rollout(arguments: Arguments, models: Message) -> RolloutSettings:
         limits=Limits(arguments["guard_max_output_change"] or None, arguments["guard_max_slowdown"] or None),
         canaries=read_canaries(Path(file), models) if (file := arguments["canary_config_file"]) else {},
         polled_file=Path(arguments["model_config_file"]) if polled else None,
+        origin=config_origin(arguments, path, models),
     )
 
 

@@ -74,7 +74,8 @@ def _versions(catalog: Catalog, name: str) -> Iterator[Fields]:
     with suppress(NotFound):
         statuses = catalog.statuses(Selector(name))
     if not statuses:
-        yield {"name": name, "state": "UNAVAILABLE", "reason": "No version has been found."}
+        reason = clip(catalog.problems.get(name, "No version has been found."), 1000)
+        yield {"name": name, "state": "UNAVAILABLE", "reason": reason}
     for number, status in sorted(statuses.items()):
         entry = {"name": name, "version": str(number), "state": _STATES.get(status.state, "UNAVAILABLE")}
         yield entry if status.error is None else entry | {"reason": clip(str(status.error), 1000)}

@@ -19,7 +19,7 @@ from salver.wire.proto_limits import check_fields
 
 class OpenInferenceGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
-        self._catalog, self._stopping = service.catalog, service.stopping
+        self._catalog, self._readiness = service.catalog, service.readiness
         self._intake, self._max_filled = service.intake, service.settings.engines.max_filled_bytes
         # ModelStreamInfer is left out, so that it is refused at once: a handler would wait for the stream's end.
         methods = {
@@ -52,7 +52,7 @@ class OpenInferenceGrpc:
         return _response("ServerLive", live=True)
 
     async def _ready(self, data: bytes, call: GrpcCall) -> bytes:
-        return _response("ServerReady", ready=not self._stopping.is_set())
+        return _response("ServerReady", ready=not self._readiness.objection())
 
     async def _server_metadata(self, data: bytes, call: GrpcCall) -> bytes:
         return _response("ServerMetadata", **descriptions.server_metadata())

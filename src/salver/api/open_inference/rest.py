@@ -9,6 +9,7 @@ from salver.api.open_inference import descriptions
 from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, infer
 from salver.api.open_inference.routes import Route, refusal_of, route_for
 from salver.api.open_inference.targets import Target, target_of
+from salver.api.readiness import missing_for
 from salver.api.rest_messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
 from salver.api.sizes import inflate_body
@@ -19,7 +20,7 @@ from salver.wire.open_inference_document import read_document
 from salver.wire.open_inference_rest import read_request, write_reply
 
 _JSON_LENGTH = b"inference-header-content-length"
-_PROBES = (b"/v2/health/live", b"/v2/health/ready")  # they say nothing about any model
+_PROBES = (b"/v2/health/live", b"/v2/health/ready")
 _ALL_STATISTICS = b"/v2/models/stats"
 _MAX_INDEX_REQUEST_BYTES = 4096
 _ABOUT_A_MODEL = {
@@ -31,7 +32,7 @@ _ABOUT_A_MODEL = {
 
 class OpenInferenceRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
-        self._catalog, self._stopping, self._settings = service.catalog, service.stopping, settings
+        self._catalog, self._readiness, self._settings = service.catalog, service.readiness, settings
         self._intake, self._max_filled = service.intake, service.settings.engines.max_filled_bytes
         self._json_headers = JSON + cors_headers(settings)
         self._binary_headers = ((b"content-type", b"application/octet-stream"), *cors_headers(settings))
@@ -69,10 +70,11 @@ class OpenInferenceRest:
         match route.action:
             case "live":
                 return {"live": True}
-            case "server_ready" if self._stopping.is_set():
-                raise FailedPrecondition("The server is shutting down.")  # the protocol says "not ready" with a 4xx
             case "server_ready":
-                return {"ready": True}
+                missing = missing_for(self._readiness, self._settings, request.headers)
+                if objection := self._readiness.objection():  # the protocol says "not ready" with a 4xx
+                    raise FailedPrecondition(" ".join([objection, *missing]))
+                return {"ready": True, "missing": missing} if missing else {"ready": True}
             case "server":
                 return descriptions.server_metadata()
             case "index":
