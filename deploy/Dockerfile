@@ -10,13 +10,13 @@ COPY src src
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels .
 
 FROM ${BASE} AS common
-# Group 0 may write the cache, for platforms that choose the user's number themselves.
+# Group 0 may write the cache and the state, for platforms that choose the user's number themselves.
 RUN useradd --uid 10001 --no-create-home salver \
     && install -d /models \
-    && install -d -o salver -g 0 -m 775 /var/cache/salver \
+    && install -d -o salver -g 0 -m 775 /var/cache/salver /var/lib/salver \
     && ln -s /usr/local/bin/tensorflow_model_server /usr/bin/tensorflow_model_server
 COPY --chmod=755 deploy/tf_serving_entrypoint.sh /usr/bin/tf_serving_entrypoint.sh
-ENV MODEL_BASE_PATH=/models MODEL_NAME=model SALVER_CACHE_DIR=/var/cache/salver PYTHONUNBUFFERED=1
+ENV MODEL_BASE_PATH=/models MODEL_NAME=model SALVER_CACHE_DIR=/var/cache/salver SALVER_STATE_DIR=/var/lib/salver PYTHONUNBUFFERED=1
 EXPOSE 8500 8501
 ENTRYPOINT ["/usr/bin/tf_serving_entrypoint.sh"]
 

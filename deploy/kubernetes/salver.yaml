@@ -63,11 +63,13 @@ spec:
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
             - {name: cache, mountPath: /var/cache/salver}
+            - {name: state, mountPath: /var/lib/salver}
             - {name: scratch, mountPath: /tmp}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: models, readOnly: true}
         - {name: cache, emptyDir: {}}
+        - {name: state, emptyDir: {}} # use a claim to keep holds and rollbacks when a pod is replaced
         - {name: scratch, emptyDir: {}}
 ---
 apiVersion: v1
