@@ -1,39 +1,108 @@
 """When a graph is first tried in a child process."""
 
+import shutil
+
+import psutil
 import pytest
 
-from salver.engines.children import Ending, free_memory
+from salver.engines.children import Ending
 from salver.engines.loaded import open_model
+from salver.engines.memory import free_memory
 from salver.engines.settings import EngineSettings
 from salver.engines.trial import require_trials, waive_trials
-from salver.errors import SalverError
-from tests.support.tiny_models import FLOAT, op, placeholder, write_model
+from salver.errors import FailedPrecondition, SalverError
+from salver.savedmodel.warmup import WARMUP_FILE
+from tests.reliability.faults_support import checked_traffic, over_rest, status, write_crasher, write_good_model
+from tests.reliability.test_tflite_limits import rewritten
+from tests.support.server import Server, eventually
+from tests.support.tiny_models import FLOAT, op, placeholder, write_model, write_scaler
 
 
-def test_only_a_graph_that_is_new_to_a_process_with_callers_is_tried(tmp_path, monkeypatch):
-    tried = []
+def write_tflite_crasher(folder):
+    """Its sum has lost an operand."""
+
+    def damage(model):
+        model.subgraphs[0].operators[0].inputs = [0, -1]
+
+    return rewritten(folder, damage)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_graph_that_crashes_at_start_up_fails_alone(tmp_path, workers):
+    models = write_good_model(tmp_path / "models").parent
+    for name, write in (("graph", write_crasher), ("lite", write_tflite_crasher)):
+        write_scaler(models / name / "1", 1)
+        write(models / name / "2")
+    entries = (
+        f'config {{ name: "{path.name}" base_path: "{path}" model_platform: "tensorflow" '
+        "model_version_policy { all {} } }"
+        for path in models.iterdir()
+    )
+    (tmp_path / "config").write_text(f"model_config_list {{ {' '.join(entries)} }}")
+    cache = tmp_path / ("empty" if workers == 1 else "config/unwritable")
+    flags = (f"--model_config_file={tmp_path / 'config'}", f"--workers={workers}", "--prefer_tflite_model")
+    with Server(*flags, env={"SALVER_CACHE_DIR": str(cache)}) as server, checked_traffic(server):
+        for name, library in (("graph", "TensorFlow"), ("lite", "LiteRT")):
+            eventually(lambda name=name: status(server, name, 2)[0] == "END")
+            assert f"crashed {library} in a trial process" in status(server, name, 2)[1]
+            assert over_rest(server, name) == 1
+        processes = psutil.Process(server.process.pid)
+        eventually(lambda: len(processes.children(recursive=True)) == (workers if workers > 1 else 0))
+    assert workers > 1 or len(list((cache / "trials").iterdir())) == 1  # the graph that the good versions share
+
+
+@pytest.fixture
+def tried(tmp_path, monkeypatch):
+    """The folders that a server in this process tries. Its children end with the status that a folder is named for."""
+    folders = []
 
     def child(module, job, environment):
-        tried.append(job[0].name)
-        return Ending(1, "")
-
-    def load(name, graph, operation="Neg"):
-        nodes = [placeholder("x"), op("y", operation, "x", T=FLOAT), op(f"graph_{graph}", "NoOp")]
-        open_model(write_model(tmp_path / name, nodes), EngineSettings()).close()
+        folders.append(job[0].parent.name)
+        return Ending(int(job[0].name), "")
 
     monkeypatch.setattr("salver.engines.trial.run_child", child)
-    load("at start-up", graph=1)
-    require_trials(server := object())
-    try:
-        load("retrained", graph=1)
-        load("new", graph=2)
-        for name in ("unloadable", "still unloadable"):
-            with pytest.raises(SalverError, match="not registered"):
-                load(name, graph=3, operation="NoSuchOp")
-    finally:
-        waive_trials(server)
-    load("after the server", graph=4)
-    assert tried == ["new", "unloadable", "still unloadable"]
+    monkeypatch.setattr("salver.engines.trial._servers", set())
+    monkeypatch.setattr("salver.engines.passed_trials._passed", set())
+    monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / "cache"))
+    require_trials("server")
+    return folders
+
+
+def test_only_a_graph_that_has_not_passed_is_tried(tmp_path, tried, monkeypatch):
+    def load(name, graph, ending=0, warmup=False):
+        nodes = [placeholder("x"), op("y", "Neg", "x", T=FLOAT), op(f"graph_{graph}", "NoOp")]
+        folder = write_model(tmp_path / name / str(ending), nodes)
+        if warmup:
+            (folder / WARMUP_FILE).parent.mkdir()
+            (folder / WARMUP_FILE).touch()
+        open_model(folder, EngineSettings()).close()
+
+    load("first", graph=1)
+    shutil.move(tmp_path / "cache", tmp_path / "kept")
+    load("with no cache", graph=1)
+    shutil.move(tmp_path / "kept", tmp_path / "cache")
+    monkeypatch.setattr("salver.engines.passed_trials._passed", set())
+    load("after a restart", graph=1)
+    load("with a warm-up file", graph=1, warmup=True)
+    load("killed", graph=2, ending=-9)
+    with pytest.raises(SalverError, match="SIGSEGV"):
+        load("crashed", graph=2, ending=-11)
+    load("passed at last", graph=2)
+    waive_trials("server")
+    load("after the server", graph=3)
+    assert tried == ["first", "with a warm-up file", "killed", "crashed", "passed at last"]
+
+
+def test_with_no_memory_for_a_trial_an_unusable_version_is_still_found(tmp_path, tried, monkeypatch):
+    monkeypatch.setattr("salver.engines.trial.free_memory", lambda: 0)
+    nodes = [
+        placeholder("x"),
+        op("w", "VariableV2", dtype=FLOAT, shape={"shape": {}}),
+        op("y", "Mul", "x", "w", T=FLOAT),
+    ]
+    with pytest.raises(FailedPrecondition, match="resource w is never initialized"):
+        open_model(write_model(tmp_path / "0", nodes), EngineSettings())
+    assert tried == []
 
 
 @pytest.mark.parametrize(

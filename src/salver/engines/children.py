@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 import subprocess
 import sys
 import tempfile
@@ -32,7 +33,7 @@ def run_child(
         tempfile.TemporaryFile() as log,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as child,
     ):
-        _step_back(child.pid, background)
+        step_back(child.pid, background)
         assert child.stdin is not None
         child.stdin.write(pickle.dumps(job))
         child.stdin.flush()
@@ -46,6 +47,8 @@ def run_child(
 
 def take_job() -> Any:
     """For the child. From now on it ends when its parent does."""
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    resource.setrlimit(resource.RLIMIT_DATA, (hard, hard))  # the soft limit was cut to fit the parent
     job = pickle.load(sys.stdin.buffer)  # from our own parent
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     return job
@@ -56,7 +59,7 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _step_back(pid: int, background: bool) -> None:
+def step_back(pid: int, background: bool) -> None:
     """A child is the first to go if memory runs out. In the background, it gets only CPU time that nothing wants."""
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")

@@ -3,13 +3,17 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from salver.engines.allocation_limit import room_to_load
 from salver.engines.backend import Backend, Threads
+from salver.engines.defects import defect_in
+from salver.engines.devices import report_device
 from salver.engines.onednn import decide_onednn
 from salver.engines.op_libraries import load_ops
 from salver.engines.plan import Plan, Route, Tensors
+from salver.engines.probing import find_defect
 from salver.engines.session import Session, registered_ops
 from salver.engines.settings import EngineSettings, usable_cpus
-from salver.engines.trial import tried_first
+from salver.engines.trial import trials_required, try_in_child
 from salver.errors import FailedPrecondition, NotFound, SalverError, clip, listing
 from salver.graph.facts import Facts, facts_about
 from salver.graph.flat import GraphIndex
@@ -68,6 +72,7 @@ class LoadedModel:
         )
         facts = Facts(
             bounded=all(self.facts[name].bounded for name in names),
+            forgets=all(self.facts[name].forgets for name in names),
             parses_examples=any(self.facts[name].parses_examples for name in names),
             writes_state=any(self.facts[name].writes_state for name in names),
         )
@@ -93,8 +98,26 @@ class LoadedModel:
 
 
 def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
-    """Raises a SalverError that says in a line why the model cannot be loaded."""
-    if serves_tflite(folder, settings):
+    """Raises a SalverError that says in a line why the model cannot be loaded or, in a server, cannot be of use."""
+    if not trials_required():
+        return open_untried(folder, settings)
+    trial = try_in_child(folder, settings)
+    with room_to_load():
+        model = open_untried(folder, settings)
+    defect = trial.defect if trial.finished else find_defect(model, _harmless(model))
+    if defect and not (defect.cpu_only and trial.finished and model.on_gpu):  # a trial has no GPU
+        model.close()
+        raise FailedPrecondition(f"No call on {folder} can succeed. {defect.reason}")
+    return model
+
+
+def _harmless(model: LoadedModel) -> list[str]:
+    """The signatures that may run on made-up input outside a trial: they end, and leave no trace."""
+    return [name for name, facts in model.facts.items() if facts.pure and facts.bounded]
+
+
+def open_untried(folder: Path, settings: EngineSettings) -> LoadedModel:
+    if settings.serves_tflite(folder):
         return _open_tflite(folder, settings)
     decide_onednn()
     for source in settings.op_libraries:
@@ -102,18 +125,14 @@ def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
     meta_graph = pick_meta_graph(read_saved_model(folder), settings.tags)
     require_variables(folder, meta_graph)
     known_ops = registered_ops()
-    with tried_first(folder, settings):
-        try:
-            session = Session(folder, settings.tags, settings.config_proto())
-        except SalverError as error:
-            raise _load_error(error, folder, meta_graph, known_ops) from None
+    try:
+        session = Session(folder, settings.tags, settings.config_proto())
+    except SalverError as error:
+        raise _load_error(error, folder, meta_graph, known_ops) from None
+    report_device(session.on_gpu)
     index, signatures = GraphIndex(meta_graph, known_ops), callable_signatures(meta_graph.signature_def)
     facts = {name: facts_about(index, signature) for name, signature in signatures.items()}
     return LoadedModel(folder, settings, session, "tensorflow", meta_graph.signature_def, facts)
-
-
-def serves_tflite(folder: Path, settings: EngineSettings) -> bool:
-    return settings.prefer_tflite and (folder / "model.tflite").is_file()
 
 
 def _open_tflite(folder: Path, settings: EngineSettings) -> LoadedModel:
@@ -131,5 +150,7 @@ def _load_error(error: SalverError, folder: Path, meta_graph: Message, known_ops
         return NotFound(f"Op type not registered: {listing(unknown, limit=5)}, used by {folder}. {fix}.")
     if missing := missing_assets(folder, meta_graph):
         return NotFound(f"{folder} is missing {listing(missing, limit=5)}. Copy the whole SavedModel folder.")
+    if defect := defect_in(str(error)):
+        return FailedPrecondition(f"TensorFlow cannot load {folder}: {defect.reason}.")
     reason = " ".join(str(error).split())
     return type(error)(f"TensorFlow cannot load {folder}; its files may be damaged or half copied: {clip(reason, 500)}")

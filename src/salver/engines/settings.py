@@ -8,19 +8,19 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from salver.engines.memory import CGROUP
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.messages import ConfigProto
 
 EngineChoice: TypeAlias = Literal["auto", "tensorflow", "openvino"]
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 @cache
 def usable_cpus() -> int:
     """The CPUs that this process may be scheduled on, or its container's quota if that is less."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cpus, cpu_quota(_CGROUP) or cpus)
+    return min(cpus, cpu_quota(CGROUP) or cpus)
 
 
 def cpu_quota(cgroup: Path) -> int | None:
@@ -49,8 +49,12 @@ class EngineSettings:
         from_config: int = ConfigProto.FromString(self.session_config).intra_op_parallelism_threads
         return max(0, self.intra_op_threads) or max(0, from_config) or usable_cpus()
 
+    def serves_tflite(self, folder: Path) -> bool:
+        return self.prefer_tflite and (folder / "model.tflite").is_file()
+
     def config_proto(self) -> bytes:
         config = ConfigProto.FromString(self.session_config)
+        config.allow_soft_placement = True  # an op that is pinned to a device which is not here runs on one that is
         config.intra_op_parallelism_threads = self.threads
         config.inter_op_parallelism_threads = (
             self.inter_op_threads or config.inter_op_parallelism_threads or usable_cpus()

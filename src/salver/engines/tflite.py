@@ -160,4 +160,5 @@ def _facts(model: Any) -> Facts:
     ops = {code.BuiltinCode() for code in map(model.OperatorCodes, range(model.OperatorCodesLength()))}
     remembers = any(tensor.IsVariable() for tensor in _all_tensors(model))
     writes = remembers or bool(ops & _WRITERS)
-    return Facts(pure=not remembers and not ops & _IMPURE, writes_state=writes, parses_examples=False)
+    pure = not remembers and not ops & _IMPURE
+    return Facts(pure=pure, writes_state=writes, self_contained=_OPS.WHILE not in ops, parses_examples=False)

@@ -1,30 +1,45 @@
-"""A trial's process: load the model, and run it once, since TensorFlow prepares a graph only on its first run."""
+"""A trial's process: load the model, and run it, since TensorFlow prepares a graph only on its first run."""
 
+import json
 import os
 import resource
 import signal
 from contextlib import suppress
 
 from salver.engines.children import take_job
-from salver.engines.loaded import open_model
-from salver.engines.race.entrants import samples_for
+from salver.engines.defects import LONGEST_RUN
+from salver.engines.loaded import LoadedModel, open_untried
+from salver.engines.probing import find_defect
+from salver.engines.samples import recorded_inputs
+from salver.engines.trial import DEFECTIVE
 from salver.errors import SalverError
+from salver.savedmodel.warmup import warmup_logs
 
-_LONGEST_RUN = 1.0  # seconds, of a graph with loops
 _GIVE_UP_AFTER = 30  # seconds, for all the runs
 
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    model = open_model(*take_job())
+    model = open_untried(*take_job())
     signal.alarm(_GIVE_UP_AFTER)
-    for name in model.signatures:
-        if model.facts[name].pure:  # any other could act on the world
-            with suppress(SalverError):
-                for inputs in samples_for(model, name)[:1]:
-                    model.plan(name, inputs).run(inputs, timeout=_LONGEST_RUN)
+    runnable = [name for name, facts in model.facts.items() if facts.self_contained]
+    _run_warmup_records(model, runnable)
+    if defect := find_defect(model, runnable):
+        os.write(1, f"\n{json.dumps(defect)}".encode())
+        os._exit(DEFECTIVE)
+    os._exit(0)  # TensorFlow's own teardown is slow
+
+
+def _run_warmup_records(model: LoadedModel, runnable: list[str]) -> None:
+    """One of each shape. The real warm-up reports a record that fails."""
+    seen = set()
+    with suppress(SalverError):
+        for name, inputs in filter(None, map(recorded_inputs, warmup_logs(model.folder))):
+            kind = (name, frozenset((alias, array.shape) for alias, array in inputs.items()))
+            if name in runnable and kind not in seen:
+                seen.add(kind)
+                model.plan(name, inputs).run(inputs, timeout=LONGEST_RUN)
 
 
 if __name__ == "__main__":
     main()
-    os._exit(0)  # TensorFlow's own teardown is slow

@@ -27,8 +27,11 @@ _POSITION_PORTS = {
 
 
 def is_bounded(graph: FlatGraph) -> bool:
-    nodes = graph.with_nested()
-    return not any(map(_OPEN_ENDED.fullmatch, {node.op for node in nodes})) and not _sized_by_values(nodes)
+    return not is_open_ended(graph) and not _sized_by_values(graph.with_nested())
+
+
+def is_open_ended(graph: FlatGraph) -> bool:
+    return any(map(_OPEN_ENDED.fullmatch, {node.op for node in graph.with_nested()}))
 
 
 def _sized_by_values(nodes: list[Node]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from salver.errors import InvalidArgument
-from salver.graph.bounds import is_bounded
+from salver.graph.bounds import is_bounded, is_open_ended
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node
 from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS
@@ -26,6 +26,12 @@ _UNREPEATABLE = re.compile(
     r"(All|(Log)?Uniform|FixedUnigram)CandidateSampler|Fractional(Avg|Max)Pool|Empty|Print(V2)?|Timestamp|"
     r"XlaCallModule"  # a JAX model, which can reach state only through the functions that it lists
 )
+# These change nothing outside the process. A call to Python has no kernel, unless that process imports TensorFlow's.
+_WRITES_MEMORY = re.compile(
+    r"Assign.*|(Resource)?(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*|LookupTable.*|InitializeTable.*|"
+    r"Mutex.*|ConsumeMutexLock|Rng(ReadAnd)?Skip|Stateful(Uniform|StandardNormal|TruncatedNormal).*|CudnnRNN.*|"
+    r".*PyFunc.*"
+)
 _RANDOM_BUT_NOT_STATEFUL = ("FractionalAvgPool", "FractionalMaxPool")
 
 
@@ -35,7 +41,9 @@ class Facts:
 
     pure: bool = False  # changes no state and draws no random numbers
     writes_state: bool = True
+    self_contained: bool = False  # a run in another process leaves no trace
     bounded: bool = False  # the size of the input limits the work
+    forgets: bool = False  # keeps nothing of its inputs once a run has ended
     dense: bool = False  # has matrix products or convolutions
     decodes_images: bool = False
     parses_examples: bool = True
@@ -59,10 +67,13 @@ def _facts(graph: FlatGraph, signature: Signature) -> Facts:
     ops = {node.op for node in nodes}
     impure = {node.op for node in nodes if _has_effects(node, index)}
     apart = not impure and keeps_rows_apart(graph)
+    writes_state = not all(map(_UNREPEATABLE.fullmatch, impure))
     return Facts(
         pure=not impure,
-        writes_state=not all(map(_UNREPEATABLE.fullmatch, impure)),
+        writes_state=writes_state,
+        self_contained=all(_UNREPEATABLE.fullmatch(op) or _WRITES_MEMORY.fullmatch(op) for op in impure),
         bounded=is_bounded(graph),
+        forgets=not writes_state and not is_open_ended(graph),  # an open-ended op may share its inputs among runs
         dense=any(node.op in HEAVY for node in graph.nodes),
         decodes_images=not ops.isdisjoint(IMAGE_DECODERS),
         parses_examples=not ops.isdisjoint(EXAMPLE_PARSERS),
