@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from salver.errors import clip
 
-LONGEST_RUN = 1.0  # seconds, for a probe of a graph with loops
 CALLS_PYTHON = (
     "it calls Python, through tf.py_function or tf.numpy_function, and a SavedModel holds no Python. "
     "Write that step with TensorFlow's ops, or move it to the client, and export again"

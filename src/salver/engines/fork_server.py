@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from salver.engines.children import Ending, step_back
 
@@ -58,8 +59,9 @@ def _serve(jobs: socket.socket, main: Callable[[], None], environment: Mapping[s
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    os.closerange(3, jobs.fileno())
-    os.closerange(jobs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+    for descriptor in {int(link.name) for link in Path("/proc/self/fd").iterdir()} - {0, 1, 2, jobs.fileno()}:
+        with suppress(OSError):  # that of the listing itself
+            os.close(descriptor)
     os.environ.update(environment)
     while descriptors := socket.recv_fds(jobs, 1, 1)[1]:
         _fork(lambda: _report(descriptors[0], main))

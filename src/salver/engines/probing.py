@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from salver.engines.defects import CALLS_PYTHON, LONGEST_RUN, Defect, defect_in
+from salver.engines.defects import CALLS_PYTHON, Defect, defect_in
 from salver.engines.samples import made_up_inputs
-from salver.engines.session import Session, registered_ops
+from salver.engines.session import registered_ops
 from salver.errors import SalverError, clip
 from salver.graph.branches import always_runs
 from salver.graph.flat import FlatGraph, GraphIndex
@@ -18,6 +18,7 @@ from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 if TYPE_CHECKING:
     from salver.engines.loaded import LoadedModel
 
+LONGEST_RUN = 1.0  # seconds, of a graph with loops on made-up input; the time to prepare it is not counted
 _NO_SIGNATURES = "It has no signature. Export it again with one, as in tf.saved_model.save(..., signatures=...)."
 _FAILED_NODE = re.compile(r"\{\{node ([^}]+)\}\}")
 # TensorFlow inlines most branches under such names, and then wants a kernel for every node before it runs any.
@@ -68,26 +69,18 @@ class _Probe:
             return defect if defect and self._is_certain(str(error), name, outputs) else None
         except (MemoryError, ValueError):  # the input that was made up is too large, or of too high a rank
             return None
-        graph = self._graph(name, outputs)
-        return Defect(CALLS_PYTHON) if graph and any("PyFunc" in node.op for node in graph.nodes) else None
+        return Defect(CALLS_PYTHON) if facts.calls_python else None
 
     def _is_certain(self, message: str, name: str, outputs: list[str]) -> bool:
         """Other input might take another branch."""
         if _INLINED_WITHOUT_KERNEL.search(message):
             return True
-        graph, node = self._graph(name, outputs), _FAILED_NODE.search(message)
-        return graph is not None and always_runs(graph, node[1] if node else "")
-
-    def _graph(self, name: str, outputs: list[str]) -> FlatGraph | None:
-        signature = self._model.signatures[name]
-        if not isinstance(self._model.backend, Session):
-            return None
+        signature, node = self._model.signatures[name], _FAILED_NODE.search(message)
+        wanted = replace(signature, outputs={alias: signature.outputs[alias] for alias in outputs})
         try:
-            graph = FlatGraph(self._index, replace(signature, outputs={key: signature.outputs[key] for key in outputs}))
-            graph.with_nested()
-        except (SalverError, LookupError, ValueError):  # a malformed branch
-            return None
-        return graph
+            return always_runs(FlatGraph(self._index, wanted), node[1] if node else "")
+        except (SalverError, LookupError, ValueError):  # a malformed branch, or no SavedModel
+            return False
 
     @cached_property
     def _index(self) -> GraphIndex:

@@ -7,9 +7,8 @@ import signal
 from contextlib import suppress
 
 from salver.engines.children import take_job
-from salver.engines.defects import LONGEST_RUN
 from salver.engines.loaded import LoadedModel, open_untried
-from salver.engines.probing import find_defect
+from salver.engines.probing import LONGEST_RUN, find_defect
 from salver.engines.samples import recorded_inputs
 from salver.engines.trial import DEFECTIVE
 from salver.errors import SalverError
@@ -22,23 +21,23 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     model = open_untried(*take_job())
     signal.alarm(_GIVE_UP_AFTER)
-    runnable = [name for name, facts in model.facts.items() if facts.self_contained]
-    _run_warmup_records(model, runnable)
-    if defect := find_defect(model, runnable):
+    runnable = {name for name, facts in model.facts.items() if facts.self_contained}
+    if defect := find_defect(model, runnable - _run_warmup_records(model, runnable)):
         os.write(1, f"\n{json.dumps(defect)}".encode())
         os._exit(DEFECTIVE)
     os._exit(0)  # TensorFlow's own teardown is slow
 
 
-def _run_warmup_records(model: LoadedModel, runnable: list[str]) -> None:
-    """One of each shape. The real warm-up reports a record that fails."""
+def _run_warmup_records(model: LoadedModel, runnable: set[str]) -> set[str]:
+    """One of each shape. Returns the signatures that answered. The real warm-up reports a record that fails."""
     seen = set()
     with suppress(SalverError):
         for name, inputs in filter(None, map(recorded_inputs, warmup_logs(model.folder))):
             kind = (name, frozenset((alias, array.shape) for alias, array in inputs.items()))
             if name in runnable and kind not in seen:
-                seen.add(kind)
                 model.plan(name, inputs).run(inputs, timeout=LONGEST_RUN)
+                seen.add(kind)
+    return {name for name, _ in seen}
 
 
 if __name__ == "__main__":

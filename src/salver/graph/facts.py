@@ -44,6 +44,7 @@ class Facts:
     self_contained: bool = False  # a run in another process leaves no trace
     bounded: bool = False  # the size of the input limits the work
     forgets: bool = False  # keeps nothing of its inputs once a run has ended
+    calls_python: bool = False  # outside any branch or loop
     dense: bool = False  # has matrix products or convolutions
     decodes_images: bool = False
     parses_examples: bool = True
@@ -74,6 +75,7 @@ def _facts(graph: FlatGraph, signature: Signature) -> Facts:
         self_contained=all(_UNREPEATABLE.fullmatch(op) or _WRITES_MEMORY.fullmatch(op) for op in impure),
         bounded=is_bounded(graph),
         forgets=not writes_state and not is_open_ended(graph),  # an open-ended op may share its inputs among runs
+        calls_python=any("PyFunc" in node.op for node in graph.nodes),
         dense=any(node.op in HEAVY for node in graph.nodes),
         decodes_images=not ops.isdisjoint(IMAGE_DECODERS),
         parses_examples=not ops.isdisjoint(EXAMPLE_PARSERS),

@@ -7,6 +7,7 @@ from pathlib import Path
 from time import monotonic
 
 from salver.engines.loaded import LoadedModel
+from salver.engines.probing import LONGEST_RUN
 from salver.engines.samples import made_up_inputs
 from salver.errors import Code, SalverError, Unimplemented
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
@@ -20,7 +21,6 @@ from salver.wire.messages import Message
 log = logging.getLogger("salver")
 _KINDS = {kind.log_field: kind for kind in CALLS.values()}
 # Limits on warming from made-up input, in seconds.
-_LONGEST_RUN = 1.0  # of a graph with loops; the time to prepare it is not counted
 _GIVE_UP_AFTER = 10.0
 _WAIT_FOR_OTHERS = 0.1
 _running: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
@@ -97,6 +97,6 @@ def _run_once(model: LoadedModel, name: str) -> None:
     try:
         inputs = made_up_inputs(model.signatures[name], model.facts[name])
         if inputs is not None:
-            model.plan(name, inputs).run(inputs, timeout=_LONGEST_RUN)
+            model.plan(name, inputs).run(inputs, timeout=LONGEST_RUN)
     except Exception as error:  # a graph may refuse what we guess, and has been prepared all the same
         log.debug("Signature %r did not take made-up input: %s", name, error)
