@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from salver.engines import memory
 
-_EVERY = 0.25  # seconds
-_SAMPLES = 240  # a minute's
+_EVERY = 0.5  # seconds
+_SAMPLES = 120  # a minute's
 _FILE_CACHES = ("inactive_file", "active_file")  # the kernel evicts both before it kills
 _LEAST_RESERVE, _RESERVE_SHARE = 64 << 20, 0.05  # for code, page tables, sockets, and growth between two samples
 _STACK_BYTES = 8 << 20

@@ -15,6 +15,7 @@ SURELY_HELD_VALUES = 1 << 16
 # What orjson 3.13 was seen to reserve, which is far more than it writes. Its buffer doubles as it grows.
 _PER_NUMBER, _PER_LIST, _PER_STRING, _PER_BYTE, _PER_BYTE_OF_THE_LONGEST = 64, 256, 256, 4, 16
 _SURELY_HELD_BYTES = SURELY_HELD_VALUES * _PER_NUMBER
+_FEW_VALUES = 1 << 12  # to count their lists would only slow a small reply
 _dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
 _untouched = partial(np.empty, dtype=np.uint8)
 
@@ -30,8 +31,9 @@ def dumps_with_room(value: Any, arrays: Iterable[Array], rows: int = 0) -> bytes
 
 
 def _most_bytes(array: Array) -> int:
-    lists = sum(accumulate(array.shape[:-1], mul)) * _PER_LIST
+    size, few = array.size, 0 < array.size * array.ndim < _FEW_VALUES
+    lists = 0 if few else sum(accumulate(array.shape[:-1], mul)) * _PER_LIST
     if not array.dtype.hasobject:
-        return lists + array.size * _PER_NUMBER
+        return lists + size * _PER_NUMBER
     lengths = [0, *map(len, array.ravel().tolist())]
-    return lists + array.size * _PER_STRING + sum(lengths) * _PER_BYTE + max(lengths) * _PER_BYTE_OF_THE_LONGEST
+    return lists + size * _PER_STRING + sum(lengths) * _PER_BYTE + max(lengths) * _PER_BYTE_OF_THE_LONGEST
