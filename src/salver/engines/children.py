@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 import subprocess
 import sys
 import tempfile
@@ -12,12 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_CGROUP = Path("/sys/fs/cgroup")
-# For cgroup v2, then v1: the folder, the files of the limit and the use, and the line of `memory.stat` for idle cache.
-_CGROUP_MEMORY = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
+from salver.engines.memory import free_memory as free_memory
+
 _CHECK_EVERY = 0.05  # seconds
 
 
@@ -36,7 +33,7 @@ def run_child(
         tempfile.TemporaryFile() as log,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as child,
     ):
-        _step_back(child.pid, background)
+        step_back(child.pid, background)
         assert child.stdin is not None
         child.stdin.write(pickle.dumps(job))
         child.stdin.flush()
@@ -50,6 +47,8 @@ def run_child(
 
 def take_job() -> Any:
     """For the child. From now on it ends when its parent does."""
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    resource.setrlimit(resource.RLIMIT_DATA, (hard, hard))  # the soft limit was cut to fit the parent
     job = pickle.load(sys.stdin.buffer)  # from our own parent
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     return job
@@ -60,7 +59,7 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _step_back(pid: int, background: bool) -> None:
+def step_back(pid: int, background: bool) -> None:
     """A child is the first to go if memory runs out. In the background, it gets only CPU time that nothing wants."""
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
@@ -69,21 +68,3 @@ def _step_back(pid: int, background: bool) -> None:
             os.setpriority(os.PRIO_PROCESS, pid, 19)
             if sys.platform == "linux":
                 os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
-
-
-def free_memory(cgroup: Path = _CGROUP) -> int:
-    """A container's use includes the files that it has read, and so creeps up to its limit. That part is free."""
-    import psutil  # only with the server extra, and only here
-
-    free = [psutil.virtual_memory().available]
-    for folder, *names, idle_cache in _CGROUP_MEMORY:
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            limit, used = (int((cgroup / folder / name).read_text()) for name in names)
-            free.append(limit - used + _statistic(cgroup / folder / "memory.stat", idle_cache))
-    return min(free)
-
-
-def _statistic(path: Path, name: str) -> int:
-    with suppress(OSError, ValueError, KeyError):
-        return int(dict(line.split() for line in path.read_text().splitlines())[name])
-    return 0
