@@ -10,8 +10,8 @@ from PIL import Image
 
 from salver.cli.main import main
 from salver.engines.backend import Threads
-from salver.engines.children import free_memory
 from salver.engines.loaded import open_model
+from salver.engines.memory import free_memory
 from salver.engines.onednn import decide_onednn
 from salver.engines.race import start_race
 from salver.engines.race.child import run_race

@@ -13,8 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from salver.engines.memory import free_memory as free_memory
-
 _CHECK_EVERY = 0.05  # seconds
 
 

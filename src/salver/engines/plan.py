@@ -67,7 +67,7 @@ class Plan:
         self._call = backend.bind(
             [signature.inputs[alias].name for alias in self.inputs],
             [signature.outputs[alias].name for alias in self.outputs],
-            forgets=facts.bounded and not facts.writes_state,  # an open-ended op may share its inputs among runs
+            forgets=facts.forgets,
         )
         # A default is not part of a request's rows.
         self.row_shapes = None if self._defaults or not sent else facts.row_shapes

@@ -5,7 +5,8 @@ import logging
 from contextlib import suppress
 
 from salver.api.protocols import Protocols
-from salver.engines.trial import require_trials, waive_trials
+from salver.engines.allocation_limit import limit_allocations
+from salver.engines.trial import require_trials, start_fork_server, stop_fork_server, waive_trials
 from salver.rollout.rollouts import Rollouts
 from salver.server.interpreter import suit_interpreter_to_serving
 from salver.server.listeners.choice import Listener, grpc_listeners, rest_listeners
@@ -24,6 +25,14 @@ class Instance:
         self.protocols = Protocols(self.service, Rollouts(self.service, settings.rollout), settings.api)
         self._closed: list[Listener] = []
         self._open: list[Listener] = []
+        require_trials(self)
+
+    @classmethod
+    def in_own_process(cls, settings: ServerSettings) -> "Instance":
+        """For a process that is not a user's, before it has any thread."""
+        start_fork_server(settings.serving.engines)
+        limit_allocations(settings.workers)
+        return cls(settings)
 
     async def load(self, config: bytes) -> None:
         """Apply the first config. The listeners' libraries are imported meanwhile, while the loader is in C++."""
@@ -39,7 +48,7 @@ class Instance:
 
     async def open(self) -> list[str]:
         """Call it before the first request, even with no listeners. Returns the names of the models."""
-        require_trials(self)
+        stop_fork_server()
         for listener in self._closed:
             await listener.start()
             self._open.append(listener)

@@ -50,7 +50,7 @@ def _server(settings: ServerSettings) -> Server:
         return Supervisor(settings)
     from salver.server.instance import Instance
 
-    return Instance(settings)
+    return Instance.in_own_process(settings)
 
 
 async def until_signalled(work: Coroutine[Any, Any, None], impatient: bool = False) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from time import monotonic
 
-from salver.engines.loaded import LoadedModel, open_model, serves_tflite
+from salver.engines.loaded import LoadedModel, open_model
 from salver.engines.race import start_race
 from salver.savedmodel.arrival import require_whole
 from salver.serving.admission import QueueLimits
@@ -77,7 +77,7 @@ class Loader:
 
     def _read(self, folder: Path) -> tuple[LoadedModel, BatchingRules | None]:
         engines = self._settings.engines
-        if not serves_tflite(folder, engines):
+        if not engines.serves_tflite(folder):
             require_whole(folder, engines.tags)
         rules = rules_in_folder(folder) if self._rules and self._settings.per_model_batching else self._rules
         return open_model(folder, engines), rules

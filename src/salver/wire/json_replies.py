@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ from google.protobuf import json_format
 
 from salver.errors import InvalidArgument, TooLarge, clip, encodable
 from salver.wire.dtypes import BY_NUMPY, FLOATS, Array, describe
+from salver.wire.json_room import SURELY_HELD_VALUES, dumps_with_room
 from salver.wire.labels import row_templates
 from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES
 from salver.wire.messages import POOL, Message
@@ -26,7 +27,8 @@ def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
     key = "predictions" if in_rows else "outputs"
     if len(outputs) == 1:  # the commonest reply, one tensor of finite numbers, needs none of the care below
         [array] = outputs.values()
-        if array.dtype in _WRITTEN_AS_THEY_ARE and array.ndim and array.size and array.flags.c_contiguous:
+        small = 0 < array.size * array.ndim < SURELY_HELD_VALUES
+        if small and array.dtype in _WRITTEN_AS_THEY_ARE and array.flags.c_contiguous:
             text = orjson.dumps({key: array}, option=orjson.OPT_SERIALIZE_NUMPY)
             if b"null" not in text:
                 return text
@@ -35,15 +37,19 @@ def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
     arrays = {alias: _writable(alias, array) for alias, array in outputs.items()}
     if len(arrays) == 1:
         [array] = arrays.values()
-        return _dumps(lambda write: {key: write(array)})
+        return _dumps(lambda write: {key: write(array)}, outputs.values())
     if not in_rows or not arrays:
-        return _dumps(lambda write: {key: {alias: write(array) for alias, array in arrays.items()}})
+        return _dumps(lambda write: {key: {alias: write(array) for alias, array in arrays.items()}}, outputs.values())
     rows = range(len(next(iter(arrays.values()))))
-    return _dumps(lambda write: {key: [{name: write(each[row, ...]) for name, each in arrays.items()} for row in rows]})
+    return _dumps(
+        lambda write: {key: [{name: write(each[row, ...]) for name, each in arrays.items()} for row in rows]},
+        outputs.values(),
+        len(rows),
+    )
 
 
 def classify_reply(labels: Array, scores: Array) -> bytes:
-    numbers = _dumps(lambda write: write(scores.ravel()))[1:-1].split(b",") if scores.size else []
+    numbers = _dumps(lambda write: write(scores.ravel()), [scores])[1:-1].split(b",") if scores.size else []
     return b'{"results":[%b]}' % (b",".join(row_templates(labels, _pairs_template)) % tuple(numbers))
 
 
@@ -52,7 +58,7 @@ def _pairs_template(labels: Sequence[bytes]) -> bytes:
 
 
 def regress_reply(values: Array) -> bytes:
-    return _dumps(lambda write: {"results": write(np.ascontiguousarray(values))})
+    return _dumps(lambda write: {"results": write(np.ascontiguousarray(values))}, [values])
 
 
 def error_reply(message: str) -> bytes:
@@ -111,10 +117,10 @@ def _text(element: bytes) -> str | dict[str, str]:
         return _b64(element)
 
 
-def _dumps(build: Callable[[_Writer], Any]) -> bytes:
+def _dumps(build: Callable[[_Writer], Any], arrays: Collection[Array], rows: int = 0) -> bytes:
     """orjson writes NaN and infinity as null. Only if a null appears is the reply built again, with more care."""
-    text = orjson.dumps(build(_as_it_is), option=orjson.OPT_SERIALIZE_NUMPY)
-    return orjson.dumps(build(_with_non_finite), option=orjson.OPT_SERIALIZE_NUMPY) if b"null" in text else text
+    text = dumps_with_room(build(_as_it_is), arrays, rows)
+    return dumps_with_room(build(_with_non_finite), arrays, rows) if b"null" in text else text
 
 
 def _as_it_is(array: Array) -> Any:
@@ -126,6 +132,6 @@ def _as_it_is(array: Array) -> Any:
 def _with_non_finite(array: Array) -> Any:
     if array.dtype.kind != "f":
         return _as_it_is(array)
-    *pieces, last = orjson.dumps(_as_it_is(array), option=orjson.OPT_SERIALIZE_NUMPY).split(b"null")
+    *pieces, last = dumps_with_room(_as_it_is(array), [array]).split(b"null")
     words = [_NON_FINITE[str(value)] for value in array[~np.isfinite(array)].tolist()]
     return orjson.Fragment(b"".join(piece + word for piece, word in zip(pieces, words, strict=True)) + last)

@@ -10,6 +10,7 @@ import orjson
 
 from salver.errors import InvalidArgument, Unimplemented, clip
 from salver.wire.dtypes import FLOATS, Array, shape_text
+from salver.wire.json_room import dumps_with_room
 from salver.wire.json_tensors import to_array
 from salver.wire.limits import MAX_FILLED_BYTES, Allowance
 from salver.wire.open_inference_document import read_document
@@ -119,7 +120,7 @@ def _array(tensor: dict[str, Any], parameters: Mapping[str, Any], binary: _Binar
 
 
 def write_reply(request: InferRequest, model: str, version: int, outputs: Mapping[str, Array]) -> Body:
-    described, raws = [], []
+    described, raws, written = [], [], []
     for output in request.as_asked(outputs):
         entry: dict[str, Any] = {"name": output.name, "datatype": output.datatype, "shape": output.array.shape}
         if output.binary:
@@ -127,10 +128,11 @@ def write_reply(request: InferRequest, model: str, version: int, outputs: Mappin
             entry["parameters"] = {"binary_data_size": len(raws[-1])}
         else:
             entry["data"] = _json_values(output)
+            written.append(output.array.ravel())
         described.append(entry)
     identity = {"id": request.id} if request.id else {}
     reply = {"model_name": model, "model_version": str(version), **identity, "outputs": described}
-    text = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+    text = dumps_with_room(reply, written)
     return Body(b"".join([text, *raws]), len(text) if raws else None)
 
 

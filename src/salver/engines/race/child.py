@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from salver.engines.children import free_memory, run_child
+from salver.engines.children import run_child
+from salver.engines.memory import free_memory
 from salver.engines.onednn import VARIABLE
 from salver.engines.race.store import Entry, model_files
 from salver.engines.race.verdict import Verdict

@@ -20,10 +20,6 @@ async def catch_up(worker: Member, group: Group, file_config: bytes, report: Rep
 
     One that they serve and it cannot load does, or callers' answers would depend on their connections. It reports why.
     """
-    passed: set[bytes] = set()
-    with suppress(Unavailable):  # there are no others
-        passed = passed.union(*await group.ask("passed_graphs"))
-    await worker.call("require_trials", passed)  # or a version that the others have refused would crash it
     models = ModelServerConfig.FromString(file_config).model_config_list.config
     if any(model.HasField("logging_config") for model in models):
         # Only a file can turn request logs on, and they outlast any reload call that came after it.

@@ -9,7 +9,6 @@ from typing import Any
 import uvloop
 
 from salver.engines.loaded import LoadedModel
-from salver.engines.trial import accept_graphs, passed_graphs, require_trials
 from salver.errors import clip, listing
 from salver.server.instance import Instance
 from salver.server.interpreter import limit_arenas
@@ -50,8 +49,6 @@ class _Worker:
         self._operations: Operations = {
             "configure": self._configure,
             "ping": _ping,
-            "passed_graphs": _passed_graphs,
-            "require_trials": _require_trials,
         }
         self._instance: Instance | None = None
 
@@ -66,23 +63,13 @@ class _Worker:
         _logger.error("The supervisor has gone. Shutting down.")
 
     async def _configure(self, settings: ServerSettings) -> None:
-        instance = self._instance = Instance(settings)
+        instance = self._instance = Instance.in_own_process(settings)
         instance.service.peers = _Supervised(self._channel)
         share_demotions(instance.service)
         instance.prepare()
         self._operations |= {**instance.service.operations, "open": instance.open}
         if self._slot == 0:
             self._watching = asyncio.create_task(_warn_of_state(instance.service.catalog))
-
-
-async def _passed_graphs() -> set[bytes]:
-    return passed_graphs()
-
-
-async def _require_trials(passed_elsewhere: set[bytes]) -> None:
-    """A replacement has no callers yet, but its server has."""
-    accept_graphs(passed_elsewhere)
-    require_trials("the other workers")
 
 
 async def _ping() -> None:
