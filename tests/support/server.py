@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 
 import grpc
@@ -14,12 +16,16 @@ import httpx
 
 SALVER_SERVE = (sys.executable, "-m", "salver", "serve")
 PATIENCE = 120  # seconds; only a failing test waits this long
+_FIRST_PORT = 10_000 + os.getpid() % 41 * 500
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that the kernel hands out by itself, and in a block that is this test process's own."""
+    for port in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def is_open(port):
