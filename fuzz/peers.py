@@ -12,6 +12,7 @@ from salver.api.grpc_methods import GrpcMethods
 from salver.api.rest import RestApi
 from salver.api.rest_messages import JSON, Reply, RestRequest
 from salver.api.settings import ApiSettings
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.capacity import Capacity
 from salver.server.listeners.connection import Connection
 from salver.server.listeners.grpc_http2 import GrpcOverHttp2
@@ -155,7 +156,7 @@ MAX_REQUEST_BYTES = 4 << 20
 _SERVICE, _SETTINGS = Service(ServingSettings()), ApiSettings(MAX_REQUEST_BYTES, metrics_path=None)
 _REST = RestApi(_SERVICE, _SETTINGS, {b"/v1/": _EchoSection()})
 _METHODS = {ECHO: Method(_echo, inference=True), SLOW_ECHO: Method(_slow_echo)}
-_GRPC = GrpcOverHttp2(GrpcMethods(_SERVICE, _SETTINGS, _METHODS))
+_GRPC = GrpcOverHttp2(GrpcMethods(_SERVICE, _SETTINGS, _METHODS), ChannelArguments())
 _LOOP = asyncio.new_event_loop()
 _LOOP.set_default_executor(_AtOnce())
 
@@ -189,7 +190,7 @@ async def behave_badly(connect: Callable[[Host], Peer], data: bytes, choices: by
     """Send `data` in pieces, with stalls, spells of not reading, a rival for the budget, a shutdown and a hang-up."""
     host = Host(connections=2, buffered_bytes=30_000)
     peer, rival = connect(host), host.rest()
-    rival.send(b"POST /v1/ HTTP/1.1\r\nContent-Length: 999999\r\n\r\n")
+    rival.send(b"POST /v1/m:predict HTTP/1.1\r\nContent-Length: 999999\r\n\r\n")
     mischief: list[Callable[[], object]] = [
         lambda: host.wait(2), peer.stop_listening, peer.listen, lambda: rival.send(bytes(5000)),
         peer.connection.wind_down, peer.close, host.rest,

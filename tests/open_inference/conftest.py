@@ -71,8 +71,8 @@ def v2(v2_config):
 
 @pytest.fixture(scope="session")
 def guarded_v2(v2_config):
-    """On grpcio's server, with a token and small limits."""
+    """With a token and small limits."""
     limits = [f"--max_{kind}_bytes=3000000" for kind in ("request", "inflated", "filled")]
-    with Server(*v2_config, "--grpc_transport=grpcio", *limits, env={"SALVER_AUTH_TOKEN": TOKEN}) as running:
+    with Server(*v2_config, *limits, env={"SALVER_AUTH_TOKEN": TOKEN}) as running:
         running.bearer = {"authorization": f"Bearer {TOKEN}"}
         yield running

@@ -51,7 +51,7 @@ class Triton:
         return getattr(self, method)(*arguments, **({} if self.rest else {"as_json": True}))
 
 
-@pytest.fixture(scope="module", params=["rest", "grpc", "rest with a token", "grpcio with a token"])
+@pytest.fixture(scope="module", params=["rest", "grpc", "rest with a token", "grpc with a token"])
 def triton(request):
     guarded = "token" in request.param
     server = request.getfixturevalue("guarded_v2" if guarded else "v2")

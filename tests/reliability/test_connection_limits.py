@@ -40,10 +40,9 @@ def has_hung_up(connection):
             return True
 
 
-@pytest.mark.parametrize("transport", ["auto", "grpcio"])
-def test_one_connection_past_the_limit_is_refused_and_the_call_in_flight_is_unharmed(tmp_path, transport):
-    gate, flags = Gate(tmp_path / "pipes"), ["--max_connections=1", f"--grpc_transport={transport}"]
-    with Server(Gate.write_model(tmp_path), *flags) as server, ThreadPoolExecutor(1) as caller:
+def test_one_connection_past_the_limit_is_refused_and_the_call_in_flight_is_unharmed(tmp_path):
+    gate = Gate(tmp_path / "pipes")
+    with Server(Gate.write_model(tmp_path), "--max_connections=1") as server, ThreadPoolExecutor(1) as caller:
 
         def admitted_call():  # the probe that found the port open may hold the place for a moment more
             with grpc.insecure_channel(server.grpc_address, OWN_CONNECTION) as channel:
@@ -55,10 +54,9 @@ def test_one_connection_past_the_limit_is_refused_and_the_call_in_flight_is_unha
             with grpc.insecure_channel(server.grpc_address, OWN_CONNECTION) as channel:
                 refused = channel.unary_unary(PREDICT).future(b"", timeout=PATIENCE)
                 assert refused.code() is grpc.StatusCode.UNAVAILABLE
-            if transport == "auto":  # grpcio counts by itself, and gives no reason
-                reply = server.http.get("/healthz")
-                assert (reply.status_code, "--max_connections" in reply.json()["error"]) == (503, True)
-                assert "--max_connections" in refused.details()
+            reply = server.http.get("/healthz")
+            assert (reply.status_code, "--max_connections" in reply.json()["error"]) == (503, True)
+            assert "--max_connections" in refused.details()
         finally:
             gate.let_end()
         assert in_flight.result()

@@ -1,4 +1,4 @@
-"""A real server whose threads for one model are all held, on each gRPC transport."""
+"""A real server whose threads for one model are all held."""
 
 import json
 import socket
@@ -12,7 +12,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from salver.wire import messages
 from tests.server.holding import FLAGS, OpenEndedGate, held, start
-from tests.server.support import PREDICT, TRANSPORTS, call, echo_request, echoed
+from tests.server.support import PREDICT, call, echo_request, echoed
 from tests.support.paths import ASSORTED
 from tests.support.server import Server, eventually
 
@@ -20,13 +20,13 @@ QUEUE = 1000
 LATE, UNAVAILABLE = grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE
 
 
-@pytest.fixture(scope="module", params=TRANSPORTS)
-def server(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
     models = tmp_path_factory.mktemp("overload")
     OpenEndedGate.write_model(models)
     (models / "assorted").symlink_to(ASSORTED)
     limits = [f"--max_waiting_requests={QUEUE}", "--max_waiting_bytes=2500000", "--max_waiting_seconds=0"]
-    with Server(models, *FLAGS, *limits, f"--grpc_transport={request.param}") as running:
+    with Server(models, *FLAGS, *limits) as running:
         yield running
 
 

@@ -156,7 +156,7 @@ GRPC_REFUSALS = {
     "empty examples": (lambda: ("Classify", HEADS + examples(b"\x0a\0" * MANY)), TOO_LARGE, FILLED),
     "a repeated context": (lambda: ("Regress", HEADS + examples(b"\x0a\0" * 10**4, bytes(10**5))), TOO_LARGE, FILLED),
     "tasks": (lambda: ("MultiInference", b"\x0a\0" * MANY), TOO_LARGE, FILLED),
-    "metadata fields": (lambda: ("GetModelMetadata", HEADS + b"\x12\0" * MANY), TOO_LARGE, FILLED),
+    "metadata fields": (lambda: ("GetModelMetadata", HEADS + b"\x12\0" * MANY), TOO_LARGE, "no model"),
     "a huge Fill": (lambda: sized("fill", 1e6, 1e6), TOO_LARGE, "memory"),
     "a Fill past the cap": (lambda: sized("fill", 1e9), TOO_LARGE, "memory"),
     "a Fill too large to copy": (lambda: sized("fill", 3e8), TOO_LARGE, "memory"),

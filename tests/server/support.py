@@ -20,7 +20,6 @@ from salver.wire import messages
 from tests.support.server import PATIENCE, eventually
 
 MODEL_SERVER = (str(Path(sys.executable).with_name("tensorflow_model_server")), "--host=127.0.0.1")
-TRANSPORTS = ("auto", "grpcio")
 NO_PROXY = [("grpc.enable_http_proxy", 0)]
 PREDICT = "/tensorflow.serving.PredictionService/Predict"
 RELOAD = "/tensorflow.serving.ModelService/HandleReloadConfigRequest"

@@ -72,6 +72,7 @@ def test_upstream_prints_its_usage_and_exits_255(word, capsys):
         ("--nomerge_requests", "Did you mean --merge_requests=false?"),
         ("--port", "It needs a value"),
         ("--port=eighty", "from 0 to 65535"),
+        ("--grpc_transport=grpcio", "Leave it out: there is one gRPC server"),
         ("another", "give one PATH"),
     ],
 )
@@ -127,12 +128,9 @@ def test_the_two_commands_differ_only_in_what_they_expose():
         ("--enable_per_model_batching_parameters", "serving.per_model_batching", True),
         ("--enable_serialization_as_tensor_content", "api.reply_with_tensor_content", True),
         ("--rest_api_timeout_in_ms=0", "api.rest_timeout", None),
-        (
-            "--grpc_channel_arguments=a=1,b=x,c=3000000000",
-            "network.grpc_options",
-            (("a", 1), ("b", "x"), ("c", "3000000000")),
-        ),
-        ("--grpc_channel_arguments=a=1", "network.use_grpcio", True),
+        ("--grpc_channel_arguments=grpc.max_concurrent_streams = 7,", "network.channel.max_streams", 7),
+        ("--grpc_channel_arguments=grpc.max_connection_age_ms=2147483647", "network.channel.max_age_ms", None),
+        ("--grpc_channel_arguments=grpc.max_send_message_length=-1", "api.grpc_send_bytes", None),
     ],
 )
 def test_a_flag_reaches_its_setting(flag, setting, value):
@@ -170,6 +168,8 @@ def test_a_flag_with_no_effect_warns_once(name, caplog):
         ("--batching_parameters_file=b", "without --enable_batching"),
         ("--model_config_file=absent", "Invalid protobuf file: cannot read absent"),
         ("--grpc_channel_arguments=oops", "key=value"),
+        ("--grpc_channel_arguments=grpc.keepalive_time_ms=5s", "a whole number from 1 to"),
+        ("--grpc_channel_arguments=grpc.max_receive_message_length=3000000000", "from -1 to 2147483647"),
         ("--auth_token_file=", "not be empty"),
         ("--auth_token_file=absent", "Cannot read absent"),
         (" ".join(f"--tensorflow_{kind}_parallelism=2" for kind in ("intra_op", "inter_op", "session")), "Set either"),

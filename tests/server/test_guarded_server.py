@@ -18,7 +18,6 @@ from tests.server.support import (
     NO_PROXY,
     PREDICT,
     RELOAD,
-    TRANSPORTS,
     Gate,
     Identity,
     call,
@@ -50,8 +49,8 @@ def https_client(server, identity_file=None):
     return httpx.Client(base_url=server.url.replace("http", "https"), verify=context, timeout=PATIENCE, trust_env=False)
 
 
-@pytest.fixture(scope="module", params=TRANSPORTS)
-def guarded(request):
+@pytest.fixture(scope="module")
+def guarded():
     with tempfile.TemporaryDirectory() as name:  # short, as a Unix socket's path must be
         folder = Path(name)
         Gate.write_model(folder / "models")
@@ -59,23 +58,21 @@ def guarded(request):
         (folder / "client.pem").write_bytes(CLIENT.certificate + CLIENT.key)
         (folder / "token").write_text("dummy-user\n")
         write_ssl_config(folder / "ssl", SERVER.key, SERVER.certificate, AUTHORITY.certificate)
-        flags = f"""models --grpc_transport={request.param} --ssl_config_file=ssl --rest_api_tls --auth_token_file=token
+        flags = """models --ssl_config_file=ssl --rest_api_tls --auth_token_file=token
             --access_log --rest_api_enable_cors_support --max_request_bytes=100000 --max_inflated_bytes=50000"""
-        # TLS on a Unix socket would select grpcio by itself.
-        socket_flag = f"--grpc_socket_path={folder / 'a socket' if request.param == 'grpcio' else ''}"
+        socket_flag = f"--grpc_socket_path={folder / 'a socket'}"
         with Server(*flags.split(), socket_flag, cwd=folder, env={"SALVER_ADMIN_TOKEN": "dummy-admin"}) as server:
             server.channel, server.http = (
                 secure_channel(server.grpc_address),
                 https_client(server, folder / "client.pem"),
             )
-            server.folder, server.transport = folder, request.param
+            server.folder = folder
             yield server
         assert not (folder / "a socket").exists()
 
 
 def test_grpc_over_tcp_and_the_unix_socket(guarded):
-    sockets = [f"unix:{guarded.folder}/a%20socket"] if guarded.transport == "grpcio" else []
-    for address in (guarded.grpc_address, *sockets):
+    for address in (guarded.grpc_address, f"unix:{guarded.folder}/a%20socket"):
         with secure_channel(address) as channel:
             assert echoed(call(channel, PREDICT, echo_request([1.5]), metadata=USER)) == [1.5]
 

@@ -48,10 +48,10 @@ def server(models, collector):
 
 @pytest.fixture(scope="module")
 def batching_server(models, collector, tmp_path_factory):
-    """On grpcio. It runs a batch only once that has four rows, and samples only what its callers sample."""
+    """It runs a batch only once that has four rows, and samples only what its callers sample."""
     rules = tmp_path_factory.mktemp("rules") / "batching.config"
     rules.write_text("max_batch_size { value: 4 } batch_timeout_micros { value: 3600000000 }")
-    flags = ["--enable_batching", f"--batching_parameters_file={rules}", "--grpc_transport=grpcio"]
+    flags = ["--enable_batching", f"--batching_parameters_file={rules}"]
     env = PROMPTLY | {"OTEL_TRACES_SAMPLER": "parentbased_always_off"}
     with Server(models / "double", *flags, f"--trace_endpoint={collector.url}", env=env) as running:
         yield running

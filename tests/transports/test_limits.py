@@ -11,6 +11,7 @@ import pytest
 from fuzz.http2 import frames_in, request_headers
 from fuzz.peers import ECHO, MAX_REQUEST_BYTES, Host, finish, run
 from salver.api.grpc_health import HEALTH
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners import http1, http2
 from salver.wire import grpc_framing
 from salver.wire import http2_frames as h2
@@ -71,13 +72,13 @@ def payloads(heard, wanted):
 
 
 @pytest.mark.parametrize("cut", range(6))
-@pytest.mark.parametrize("path", [ECHO, f"{HEALTH}Watch"])
+@pytest.mark.parametrize(("path", "words"), [(ECHO, "--max_request_bytes"), (f"{HEALTH}Watch", "health check")])
 @in_process
-async def test_a_message_over_the_limit_is_refused_at_its_prefix(cut, path):
+async def test_a_message_over_the_limit_is_refused_at_its_prefix(cut, path, words):
     peer, prefix = channel(Host()), grpc_framing.PREFIX.pack(0, MAX_REQUEST_BYTES + 1)
     peer.send(opening(1, path) + data(1, prefix[:cut]) + data(1, prefix[cut:]) + call(3, 1))
     ended = statuses(await peer.settle())
-    assert (ended[1][0], "--max_request_bytes" in ended[1][1], ended[3]) == (8, True, (0, ""))
+    assert (ended[1][0], words in ended[1][1], ended[3]) == (8, True, (0, ""))
 
 
 @in_process
@@ -250,10 +251,10 @@ async def test_refused_connections_cannot_pile_up():
 
 @in_process
 async def test_a_stream_past_the_limit_is_told_why():
-    peer, last = channel(Host()), 2 * http2.MAX_STREAMS + 1
+    peer, last = channel(Host()), 2 * ChannelArguments().max_streams + 1
     peer.send(b"".join(opening(number) for number in range(1, last + 1, 2)))
     assert statuses(await peer.settle()) == {
-        last: (14, "This connection has 4096 calls, the limit. Open another channel.")
+        last: (14, "This connection has 4096 calls, the limit (grpc.max_concurrent_streams). Open another channel.")
     }
     assert payloads(peer.heard, h2.RST_STREAM) == [h2.Reason.REFUSED_STREAM.to_bytes(4)]
 

@@ -8,10 +8,13 @@ from salver.api.grpc_call import GrpcCall, Method, StreamHandler
 from salver.api.grpc_health import HEALTH, Health
 from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
-from salver.errors import Code, SalverError, Unimplemented, clip
+from salver.api.sizes import SizeLimit
+from salver.errors import Code, SalverError, TooLarge, Unimplemented, clip
 from salver.serving.service import Service
 
-_MAX_OPEN_BYTES = 4096  # of a request that anyone may send
+_PROBE_LIMIT = SizeLimit(4096, "for a health check.")
+_OTHER_LIMIT = SizeLimit(4 << 20, "for a call that runs no model.")  # gRPC's own default
+_RECEIVE_ADVICE = "(grpc.max_receive_message_length in --grpc_channel_arguments). Send fewer rows at once."
 
 
 class GrpcMethods:
@@ -26,16 +29,21 @@ class GrpcMethods:
         self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)
         self.inferences = frozenset(path for path, method in self.unary.items() if method.inference)
         self.intake = service.intake
+        self._limits = {path: self._limit_for(path) for path in (*self.unary, *self.streams)}
 
-    def admit(self, call: GrpcCall) -> int:
-        """For a transport to call before it reads the request. Gives the size limit, or raises if it is refused."""
-        limit = self.settings.max_request_bytes
+    def _limit_for(self, path: str) -> SizeLimit:
+        given = self.settings.grpc_receive_bytes
+        limit = SizeLimit(self.settings.max_request_bytes) if given is None else SizeLimit(given, _RECEIVE_ADVICE)
+        if path in self.inferences:
+            return limit
+        return min(limit, _PROBE_LIMIT if self._access_to(path) is Access.ANYONE else _OTHER_LIMIT)
+
+    def admit(self, call: GrpcCall) -> SizeLimit:
+        """For a transport to call before it reads the request. Raises if it is refused."""
         try:
             if self.settings.token is not None or self.settings.admin_token is not None:
-                access = self._access_to(call.path)
-                authenticate(self.settings, call.headers.get(b"authorization", b""), access)
-                limit = _MAX_OPEN_BYTES if access is Access.ANYONE else limit
-            if call.path not in self.unary and call.path not in self.streams:
+                authenticate(self.settings, call.headers.get(b"authorization", b""), self._access_to(call.path))
+            if (limit := self._limits.get(call.path)) is None:
                 advice = " Pass --enable_grpc_healthcheck_service." if call.path == f"{HEALTH}Check" else ""
                 raise Unimplemented(f"This server has no method {clip(call.path)}.{advice}")
         except SalverError as error:
@@ -55,6 +63,11 @@ class GrpcMethods:
             answering = self.unary[call.path].handler(data, call)
             del data  # a queue counts only a request's tensors, so nothing may keep the rest while it waits
             reply = await answering
+            if (most := self.settings.grpc_send_bytes) is not None and len(reply) > most:
+                raise TooLarge(
+                    f"The reply is over {most:,} bytes, the limit (grpc.max_send_message_length in "
+                    "--grpc_channel_arguments). Ask for less at once."
+                )
             code = Code.OK
             return reply
         except Exception as failure:

@@ -13,6 +13,7 @@ from salver.serving.service import Service
 from salver.wire.json_replies import error_reply
 
 _INFERENCE_ENDINGS = tuple(INFERENCE_ROUTES)
+_POSTED_ENDINGS = (*_INFERENCE_ENDINGS, b"/v2/repository/index")
 
 
 class RestApi:
@@ -21,18 +22,26 @@ class RestApi:
         self.settings, self._service, self._sections = settings, service, sections
         self._headers, self._monitoring = JSON + cors_headers(settings), Monitoring(service, settings)
         self._section_for = lru_cache(maxsize=256)(self._find_section)
+        self._takes_body = lru_cache(maxsize=256)(self._route_takes_body)
 
     def _find_section(self, path: bytes) -> Section:
         if path == self._monitoring.metrics_path:
             return self._monitoring
         return self._sections.get(path[: path.find(b"/", 1) + 1 or None].lower(), self._monitoring)
 
+    def _route_takes_body(self, method: str, path: bytes) -> bool:
+        if path.startswith(b"/admin/"):
+            return self.settings.admin_token is not None and not self.settings.admin_refusal
+        return method == "POST" and path[:4].lower() in (b"/v1/", b"/v2/") and path.endswith(_POSTED_ENDINGS)
+
     def admit(self, request: RestRequest) -> None:
-        """For a transport to call before it reads the body. Raises if the request is refused."""
+        """For a transport to call before it reads the body. Raises if it is refused, or sets `takes_body`."""
         settings = self.settings
         if (settings.token is not None or settings.admin_token is not None) and request.method != "OPTIONS":
             access = self._section_for(request.path).access_to(request)
             authenticate(settings, request.headers.get(b"authorization", b""), access)
+        if request.method in ("POST", "PUT"):
+            request.takes_body = self._takes_body(request.method, request.path)
 
     def needs_task(self, request: RestRequest) -> bool:
         """False for an inference, which a transport may drive by itself."""

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 from salver.api.rest import RestApi
 from salver.api.rest_messages import Reply, RestRequest
-from salver.api.sizes import check_size
+from salver.api.sizes import SizeLimit, check_size
 from salver.errors import Cancelled, SalverError
 
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -24,8 +24,7 @@ class RestApp:
         api, request = self._api, request_in(scope)
         try:
             api.admit(request)
-            if request.method in ("POST", "PUT"):
-                await read_body(request, receive, api.settings.max_request_bytes)
+            await read_body(request, receive, api.settings.max_request_bytes)
         except SalverError as error:
             reply = api.refusal(request, error)
         else:
@@ -53,7 +52,11 @@ def _own_path(scope: Scope) -> bytes:
     return raw
 
 
-async def read_body(request: RestRequest, receive: Receive, limit: int) -> None:
+async def read_body(request: RestRequest, receive: Receive, max_bytes: int) -> None:
+    """Of a request that has been admitted. The ASGI server drops a body that is left unread."""
+    if not request.takes_body:
+        return
+    limit = SizeLimit(max_bytes)
     check_size(int(request.headers.get(b"content-length", 0)), limit)
     chunks, size = [], 0
     while True:

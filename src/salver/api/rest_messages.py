@@ -25,6 +25,7 @@ class RestRequest:
     headers: Mapping[bytes, bytes]  # by their names in lower case
     peer: str = ""
     body: bytes = b""
+    takes_body: bool = False  # set once it is admitted. If not, whatever body it has is dropped as it comes
     # The section sets these as it learns them, for the metrics and the log. With no model, it is not counted.
     model: str = ""
     version: int | None = None

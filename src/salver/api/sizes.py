@@ -1,5 +1,7 @@
 """The limits on a request's size, as it is sent and once it is inflated."""
 
+from typing import NamedTuple
+
 from salver.api.rest_messages import RestRequest
 from salver.api.settings import ApiSettings
 from salver.errors import TooLarge
@@ -7,11 +9,17 @@ from salver.serving.intake import Intake
 from salver.wire.compression import inflate
 
 
-def check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise TooLarge(
-            f"The request is over {limit:,} bytes, the limit (--max_request_bytes). Send fewer rows at once."
-        )
+class SizeLimit(NamedTuple):
+    bytes: int
+    advice: str = "(--max_request_bytes). Send fewer rows at once."
+
+    def error(self) -> TooLarge:
+        return TooLarge(f"The request is over {self.bytes:,} bytes, the limit {self.advice}")
+
+
+def check_size(size: int, limit: SizeLimit) -> None:
+    if size > limit.bytes:
+        raise limit.error()
 
 
 async def inflate_body(request: RestRequest, settings: ApiSettings, intake: Intake, deadline: float | None) -> None:

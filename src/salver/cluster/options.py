@@ -11,7 +11,7 @@ _TLS = "Ray's proxies do the listening. End TLS in front of them."
 # Ignoring one of these could leave a server open where its operator thinks it closed.
 _REFUSED = {
     **dict.fromkeys(("host", "port", "rest_api_port"), _LISTENING),
-    **dict.fromkeys(("grpc_socket_path", "grpc_channel_arguments", "grpc_transport"), _LISTENING),
+    **dict.fromkeys(("grpc_socket_path", "grpc_channel_arguments"), _LISTENING),
     **dict.fromkeys(("ssl_config_file", "rest_api_tls"), _TLS),
     **dict.fromkeys(CONNECTION_LIMITS, "Ray's proxies do the listening. Set limits in a gateway in front of them."),
     "workers": "Set num_replicas or autoscaling_config in the Serve config.",

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from salver.errors import InvalidArgument, clip
-from salver.server.flags import FLAGS, Flag, Program, Value
+from salver.server.flags import FLAGS, REMOVED, Flag, Program, Value
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _NOT_A_MODELS_VERSION = "It prints Salver's version. To serve one version of a model, give its folder as the path."
@@ -74,6 +74,8 @@ def _word(name: str, value: Any) -> str:
 def advice_for(word: str) -> str:
     """What was probably meant by a word that is not a flag. Empty, or a sentence after a space."""
     name = word.partition("=")[0].lstrip("-").replace("-", "_")
+    if name in REMOVED:
+        return f" {REMOVED[name]}"
     if word == f"--{name}" and name in FLAGS:
         return f" It needs a value: --{name}=VALUE."
     negated = FLAGS.get(name.removeprefix("no").lstrip("_"))

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from salver.api.settings import DEFAULT_METRICS_PATH, ApiSettings
 from salver.api.tracing.endpoint import traces_url
-from salver.errors import InvalidArgument, Unimplemented, clip
+from salver.errors import InvalidArgument, Unimplemented
 from salver.rollout.canaries import read_canaries
 from salver.rollout.settings import Limits, RolloutSettings
 from salver.savedmodel.reader import unreadable
 from salver.server.arguments import Arguments
+from salver.server.channel_arguments import ChannelArguments, read_channel_arguments
 from salver.server.flags import GROUPS, NO_EFFECT, Program
 from salver.server.models import first_config
 from salver.server.sessions import serving_settings
@@ -27,7 +28,8 @@ def configure(arguments: Arguments, path: str | None, environment: Mapping[str, 
     for flag in GROUPS[NO_EFFECT]:
         if flag.name in arguments.given:
             _logger.warning("--%s is ignored. %s", flag.name, flag.help)
-    network, serving, api = _network(arguments), serving_settings(arguments), _api(arguments, environment)
+    network, serving = _network(arguments), serving_settings(arguments)
+    api = _api(arguments, network.channel, environment)
     models = first_config(arguments, path, environment)
     return ServerSettings(
         arguments.program,
@@ -49,14 +51,12 @@ def _network(arguments: Arguments) -> NetworkSettings:
     tls = read_tls(Path(arguments["ssl_config_file"])) if arguments["ssl_config_file"] else None
     if arguments["rest_api_tls"] and tls is None:
         raise InvalidArgument("--rest_api_tls needs a certificate. Name one with --ssl_config_file.")
-    options = tuple(map(_grpc_option, filter(str.strip, arguments["grpc_channel_arguments"].split(","))))
     return NetworkSettings(
         host=arguments["host"].strip("[]"),
         grpc_port=arguments["port"],
         rest_port=arguments["rest_api_port"],
         grpc_socket=arguments["grpc_socket_path"],
-        use_grpcio=arguments["grpc_transport"] == "grpcio" or bool(options),
-        grpc_options=options,
+        channel=read_channel_arguments(arguments["grpc_channel_arguments"]),
         grpc_tls=tls,
         rest_tls=tls if arguments["rest_api_tls"] else None,
         shared=arguments["workers"] > 1,
@@ -76,18 +76,13 @@ def _check_ports(arguments: Arguments) -> None:
         raise InvalidArgument(f"--port and --rest_api_port are both {port}. gRPC and REST each need their own.")
 
 
-def _grpc_option(pair: str) -> tuple[str, int | str]:
-    key, equals, value = pair.strip().partition("=")
-    if not (key and equals):
-        raise InvalidArgument(f"--grpc_channel_arguments has '{clip(pair)}'. Write each one as key=value.")
-    return key, int(value) if re.fullmatch(r"[-+]?[0-9]{1,10}", value) and -(2**31) <= int(value) < 2**31 else value
-
-
-def _api(arguments: Arguments, environment: Mapping[str, str]) -> ApiSettings:
+def _api(arguments: Arguments, channel: ChannelArguments, environment: Mapping[str, str]) -> ApiSettings:
     timeout = arguments["rest_api_timeout_in_ms"]
     return ApiSettings(
         max_request_bytes=arguments["max_request_bytes"],
         max_inflated_bytes=arguments["max_inflated_bytes"],
+        grpc_receive_bytes=channel.max_receive_bytes,
+        grpc_send_bytes=channel.max_send_bytes,
         reply_with_tensor_content=arguments["enable_serialization_as_tensor_content"],
         rest_timeout=timeout / 1000 if timeout > 0 else None,
         cors=arguments["rest_api_enable_cors_support"],

@@ -67,9 +67,7 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
         Flag("port", 8500, "gRPC port. 0 turns it off.", limits=_PORT),
         Flag("rest_api_port", 0, "REST port. 0 turns it off.", serve_default=8501, limits=_PORT),
         Flag("grpc_socket_path", "", "Also serve gRPC on this Unix socket."),
-        Flag("grpc_channel_arguments", "", "gRPC server options, as key=value,key=value. They select grpcio's server."),
-        Flag("grpc_transport", "auto", "gRPC server: auto for the fastest that the other flags allow, or grpcio.",
-             ours=True, choices=("auto", "grpcio")),
+        Flag("grpc_channel_arguments", "", "gRPC's message sizes, keepalive and connection limits, as key=value,..."),
         Flag("enable_serialization_as_tensor_content", False, "Write gRPC Predict replies as tensor_content."),
         Flag("rest_api_timeout_in_ms", 30_000, "Limit on a REST call's wait and run. 0 or less means none."),
         Flag("rest_api_enable_cors_support", False, "Add CORS headers that let any web page call the REST API."),
@@ -144,3 +142,4 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
 }
 # fmt: on
 FLAGS = {flag.name: flag for group in GROUPS.values() for flag in group}
+REMOVED = {"grpc_transport": "Leave it out: there is one gRPC server now, and it honours --grpc_channel_arguments."}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from salver.api.settings import ApiSettings
 from salver.rollout.settings import RolloutSettings
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.flags import Program
 from salver.server.tls import Tls
 from salver.serving.settings import ServingSettings
@@ -16,8 +17,7 @@ class NetworkSettings:
     grpc_port: int  # 0 for none
     rest_port: int
     grpc_socket: str = ""
-    use_grpcio: bool = False
-    grpc_options: tuple[tuple[str, int | str], ...] = ()
+    channel: ChannelArguments = field(default_factory=ChannelArguments)
     grpc_tls: Tls | None = None
     rest_tls: Tls | None = None
     shared: bool = False  # other workers listen on the same ports

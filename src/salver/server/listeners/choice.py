@@ -31,12 +31,9 @@ def grpc_listeners(methods: GrpcMethods, network: NetworkSettings) -> list[Liste
         sockets.append(partial(tcp_listener, network, network.grpc_port))
     if network.grpc_socket:
         sockets.append(partial(unix_listener, network.grpc_socket))
-    if sockets and network.use_grpcio:
-        from salver.server.listeners.grpc_grpcio import GrpcioListener
-
-        return [GrpcioListener(methods, network, _capacity(network).max_connections)]
     tls = ssl_context(network.grpc_tls, "h2") if network.grpc_tls else None
-    return [Connections(listen, GrpcOverHttp2(methods).connect, tls, _capacity(network)) for listen in sockets]
+    connect = GrpcOverHttp2(methods, network.channel).connect
+    return [Connections(listen, connect, tls, _capacity(network)) for listen in sockets]
 
 
 def rest_listeners(api: RestApi, network: NetworkSettings) -> list[Listener]:
@@ -49,7 +46,6 @@ def rest_listeners(api: RestApi, network: NetworkSettings) -> list[Listener]:
 
 @cache
 def _capacity(network: NetworkSettings) -> Capacity:
-    """One for all the ports, as they share the process's files and memory. grpcio keeps a count of its own."""
-    counts = 2 if network.use_grpcio and network.rest_port else 1
-    connections, leaving = room_for_connections(network.max_connections, counts)
+    """One for all the ports, as they share the process's files and memory."""
+    connections, leaving = room_for_connections(network.max_connections)
     return Capacity(connections, leaving, network.max_buffered_bytes, network.max_stall_seconds)

@@ -49,7 +49,7 @@ class Connection(asyncio.Protocol):
         raise NotImplementedError
 
     def dismiss(self, error: SalverError) -> None:
-        """Close a connection that is not busy. Requests that it has begun get `error`."""
+        """Close it now. Requests that it has begun get `error`."""
         raise NotImplementedError
 
     def wind_down(self) -> None:

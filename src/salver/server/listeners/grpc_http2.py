@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator
 from salver.api.access import as_salver_error
 from salver.api.grpc_call import GrpcCall, deadline_after, status_text
 from salver.api.grpc_methods import GrpcMethods
-from salver.api.sizes import check_size
-from salver.errors import InvalidArgument, SalverError
+from salver.api.sizes import SizeLimit, check_size
+from salver.errors import InvalidArgument, SalverError, TooLarge
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.buffers import gather
 from salver.server.listeners.connection import Owner
 from salver.server.listeners.errand import Errand
@@ -25,7 +26,7 @@ _WRONG_PORT_HTTP1 = (
 )
 _WRONG_PORT_HEADERS = encode_headers([(b":status", b"415"), (b"content-type", b"application/json")])
 _SMALL_COMPRESSED_BYTES = 1024  # this inflates to 1 MB at most, which is quick enough for the event loop
-_MAX_STREAMED_BYTES = 1 << 20  # waiting to be read or sent; only reflection and health checks stream
+_MAX_UNSENT_BYTES = 1 << 20  # of a stream's replies; only reflection and health checks stream
 
 
 class GrpcOverHttp2:
@@ -33,11 +34,11 @@ class GrpcOverHttp2:
 
     not_http2 = _WRONG_PORT_HTTP1
 
-    def __init__(self, methods: GrpcMethods) -> None:
-        self._methods = methods
+    def __init__(self, methods: GrpcMethods, arguments: ChannelArguments) -> None:
+        self._methods, self._arguments = methods, arguments
 
     def connect(self, owner: Owner) -> Http2Connection:
-        return Http2Connection(owner, self)
+        return Http2Connection(owner, self, self._arguments)
 
     def refusal(self, error: SalverError) -> bytes:
         return _START + _status(error)
@@ -63,7 +64,9 @@ class GrpcOverHttp2:
 class _Call:
     __slots__ = ("_call", "_chunks", "_limit", "_methods", "_size", "_stream", "_streams", "_work")
 
-    def __init__(self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: int) -> None:
+    def __init__(
+        self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: SizeLimit
+    ) -> None:
         self._methods, self._streams, self._stream, self._call, self._limit = methods, streams, stream, call, limit
         self._chunks: list[bytes] = []
         self._size = 0
@@ -84,10 +87,15 @@ class _Call:
 
     async def _inflated(self, framed: bytes) -> bytes:
         encoding = self._call.headers.get(b"grpc-encoding", b"")
-        limit = min(self._limit, self._methods.settings.max_inflated_bytes)
-        if len(framed) < _SMALL_COMPRESSED_BYTES:
-            return unframe(framed, encoding, limit)
-        return await self._methods.intake.run(unframe, len(framed), self._call.deadline, framed, encoding, limit)
+        limit = min(self._limit.bytes, self._methods.settings.max_inflated_bytes)
+        try:
+            if len(framed) < _SMALL_COMPRESSED_BYTES:
+                return unframe(framed, encoding, limit)
+            return await self._methods.intake.run(unframe, len(framed), self._call.deadline, framed, encoding, limit)
+        except TooLarge:
+            if limit < self._methods.settings.max_inflated_bytes:
+                raise self._limit.error() from None
+            raise
 
 
 class _UnaryCall(_Call):
@@ -132,15 +140,17 @@ class _StreamingCall(_Call):
     __slots__ = ("_arrived", "_pending")
     lasting = True
 
-    def __init__(self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: int) -> None:
+    def __init__(
+        self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: SizeLimit
+    ) -> None:
         super().__init__(methods, streams, stream, call, limit)
         self._pending, self._arrived = bytearray(), asyncio.Event()
 
     def received(self, data: bytes, ended: bool) -> None:
         self._pending += data
         self._arrived.set()
-        if len(self._pending) > _MAX_STREAMED_BYTES:
-            self.fail(InvalidArgument(f"Over {_MAX_STREAMED_BYTES:,} bytes, the limit, wait on this stream."))
+        if len(self._pending) > PREFIX.size + self._limit.bytes:  # several messages count together, until they are read
+            self.fail(self._limit.error())
         elif self._work is None:
             self._work = asyncio.create_task(self._answer())
             self._streams.send(self._stream, _START)
@@ -156,7 +166,7 @@ class _StreamingCall(_Call):
         try:
             async for reply in self._methods.stream(self._messages(), self._call):
                 self._streams.send(self._stream, data=frame(reply))
-                if len(self._stream.unsent) > _MAX_STREAMED_BYTES:
+                if len(self._stream.unsent) > _MAX_UNSENT_BYTES:
                     raise InvalidArgument("The caller does not read this stream's replies.")
         except SalverError as error:
             self._end(_status(error))

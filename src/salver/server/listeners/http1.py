@@ -11,7 +11,7 @@ import httptools
 from salver.api.access import as_salver_error
 from salver.api.rest import RestApi
 from salver.api.rest_messages import Headers, RestRequest
-from salver.api.sizes import check_size
+from salver.api.sizes import SizeLimit, check_size
 from salver.errors import InvalidArgument, SalverError
 from salver.server.listeners.buffers import HEADER_OVERHEAD, REQUEST_OVERHEAD, Hold, gather
 from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
@@ -32,7 +32,7 @@ class Http1Connection(Connection):
     def __init__(self, owner: Owner, api: RestApi) -> None:
         super().__init__(owner, _KEEP_ALIVE_SECONDS)
         self._api, self._parser = api, httptools.HttpRequestParser(self)
-        self._limit = api.settings.max_request_bytes
+        self._limit = SizeLimit(api.settings.max_request_bytes)
         self._unread, self._target, self._headers = b"", b"", dict[bytes, bytes]()
         self._head_bytes = 0  # of the pieces in a row that held only headers, trailers or chunk extensions
         self._request: RestRequest | None = None  # once its headers are in
@@ -103,12 +103,12 @@ class Http1Connection(Connection):
     def on_body(self, chunk: bytes) -> None:
         if self._chunks:
             gather(self._chunks, chunk)
-        else:
+        elif self._request is not None and self._request.takes_body:
             self._chunks.append(chunk)
         self._body_bytes += len(chunk)
         self._head_bytes = 0
-        if self._body_bytes > self._limit:
-            check_size(self._body_bytes, self._limit)
+        if self._body_bytes > self._limit.bytes:
+            raise self._limit.error()
 
     def on_message_complete(self) -> None:
         request, parser = self._request, self._parser
@@ -152,7 +152,8 @@ class Http1Connection(Connection):
     def _weigh(self) -> None:
         size = sum(REQUEST_OVERHEAD + len(turn[0].body) for turn in self._line if isinstance(turn, tuple))
         if self._target:
-            size += REQUEST_OVERHEAD + HEADER_OVERHEAD * len(self._headers) + self._head_bytes + self._body_bytes
+            size += REQUEST_OVERHEAD + HEADER_OVERHEAD * len(self._headers) + self._head_bytes
+            size += self._body_bytes if self._chunks else 0
         if not self._hold.size:  # the time that it was idle does not count against a new request
             self.quiet = 0
         self.capacity.budget.resize(self._hold, size)

@@ -11,22 +11,16 @@ from time import monotonic
 from typing import Protocol
 
 from salver.errors import SalverError, Unavailable
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
 from salver.server.listeners.http2_streams import Receiver, Stream, Streams
+from salver.server.listeners.http2_timers import KEEPALIVE, Timers
 from salver.wire import http2_frames as h2
 from salver.wire.header_blocks import MAX_HEADER_BYTES, HeaderDecoder, is_request
 from salver.wire.http2_frames import END_HEADERS, END_STREAM, MAX_FRAME_BYTES, Reason, Violation, frame
 
-MAX_STREAMS = 4096
 MAX_IDLE_FRAMES = 10_000  # in a second with no new call. Resets do not count: a burst of expired deadlines is no abuse
 _WINDOW = 1 << 30  # requests are taken in as they come, and limited by their size, so this only has to be ample
-_WELCOME = h2.settings_frame(
-    {
-        h2.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
-        h2.INITIAL_WINDOW_SIZE: h2.MAX_WINDOW,
-        h2.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
-    }
-) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW)
 _FAREWELL = b"farewell"
 _PREFACE_SECONDS = 120
 _BYTES_BETWEEN_LOOKS = 256  # at the clock, which a small call thus never pays for
@@ -44,14 +38,15 @@ class Application(Protocol):
 
 
 class Http2Connection(Connection):
-    def __init__(self, owner: Owner, application: Application) -> None:
+    def __init__(self, owner: Owner, application: Application, arguments: ChannelArguments) -> None:
         super().__init__(owner, _PREFACE_SECONDS)
+        self._max_streams, self._timers = arguments.max_streams, Timers(self, arguments)
         self._application, self._decoder, self._streams = application, HeaderDecoder(), Streams(self)
         self._open, self._changed = self._streams.open, self._streams.changed
         self._unread, self._greeted, self._winding_down = b"", False, False
         self._partial_block: tuple[int, int, bytearray] | None = None  # stream, flags, and the block so far
         self._checked_headers: Mapping[bytes, bytes] | None = None  # the decoder gives the same object again
-        self._last_stream = self._unacknowledged = 0
+        self.last_stream = self._unacknowledged = 0
         self._idle_frames = self._idle_since_stream = 0
 
     def data_received(self, data: bytes) -> None:
@@ -87,7 +82,13 @@ class Http2Connection(Connection):
     def _greet(self, data: bytes) -> int:
         if data.startswith(h2.PREFACE):
             self._greeted, self.idle_seconds = True, math.inf  # a gRPC client keeps its channel for as long as it likes
-            self.write(_WELCOME)
+            settings = {
+                h2.MAX_CONCURRENT_STREAMS: self._max_streams,
+                h2.INITIAL_WINDOW_SIZE: h2.MAX_WINDOW,
+                h2.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
+            }
+            self.write(h2.settings_frame(settings) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW))
+            self._timers.start()
             return len(h2.PREFACE)
         if not h2.PREFACE.startswith(data):
             self.hang_up(self._application.not_http2)
@@ -131,14 +132,14 @@ class Http2Connection(Connection):
             raise Violation(str(error), Reason.COMPRESSION_ERROR) from None
         if not number & 1:
             raise Violation("a client's streams have odd numbers")
-        if number <= self._last_stream:
+        if number <= self.last_stream:
             return self._on_trailers(number, flags, headers)
-        self._last_stream, self.quiet, streams = number, 0, self._streams
+        self.last_stream, self.quiet, streams = number, 0, self._streams
         if headers is not self._checked_headers:
             if not is_request(headers):
                 return self.write(h2.number_frame(h2.RST_STREAM, number, Reason.PROTOCOL_ERROR))
             self._checked_headers = headers
-        if self.refusal is not None or streams.closing or len(self._open) >= MAX_STREAMS:
+        if self.refusal is not None or streams.closing or len(self._open) >= self._max_streams:
             return self._turn_away(number)
         stream = self._open[number] = Stream(number, streams.initial_window, headers)
         self._changed.add(stream)
@@ -153,7 +154,7 @@ class Http2Connection(Connection):
         if self._streams.closing:
             return self.write(h2.number_frame(h2.RST_STREAM, number, Reason.REFUSED_STREAM))
         error = self.refusal or Unavailable(
-            f"This connection has {MAX_STREAMS} calls, the limit. Open another channel."
+            f"This connection has {self._max_streams} calls, the limit (grpc.max_concurrent_streams). Open another channel."
         )
         self._streams.turn_away(number, self._application.refusal(error))
         return None if self.refusal is None else self.wind_down()
@@ -187,7 +188,7 @@ class Http2Connection(Connection):
                 receiver.received(data, ended)
 
     def _require_opened(self, number: int) -> None:
-        if number > self._last_stream or not number & 1:
+        if number > self.last_stream or not number & 1:
             raise Violation(f"stream {number} was never opened")
 
     def _on_control(self, kind: int, flags: int, number: int, payload: bytes) -> None:
@@ -200,6 +201,8 @@ class Http2Connection(Connection):
             self.write(frame(kind, h2.ACK, 0, payload))
         elif kind == h2.PING and payload == _FAREWELL and self._winding_down:
             self._name_last_stream()
+        elif kind == h2.PING and payload == KEEPALIVE:
+            self._timers.await_next_ping()
         elif kind == h2.SETTINGS and not flags & h2.ACK:
             if (window := h2.initial_window_in(payload)) is not None:
                 self._streams.set_initial_window(window)
@@ -219,8 +222,8 @@ class Http2Connection(Connection):
 
     def _count_idle_frame(self) -> None:
         """Of the kinds that cost us work and bring no call nearer to its end (section 10.5)."""
-        if self._idle_since_stream != self._last_stream:
-            self._idle_frames, self._idle_since_stream = 0, self._last_stream
+        if self._idle_since_stream != self.last_stream:
+            self._idle_frames, self._idle_since_stream = 0, self.last_stream
         self._idle_frames += 1
         if self._idle_frames > MAX_IDLE_FRAMES:
             raise Violation(f"over {MAX_IDLE_FRAMES} frames a second that carry no call", Reason.ENHANCE_YOUR_CALM)
@@ -228,6 +231,9 @@ class Http2Connection(Connection):
     def resume_writing(self) -> None:
         super().resume_writing()
         asyncio.get_running_loop().call_soon(self._streams.flush)
+
+    def has_calls(self) -> bool:
+        return bool(self._open)
 
     def is_busy(self) -> bool:
         return self._streams.is_any_being_answered()
@@ -245,7 +251,7 @@ class Http2Connection(Connection):
         return self._go_away(Reason.NO_ERROR, str(error))
 
     def _go_away(self, reason: Reason, text: str) -> None:
-        self.hang_up(h2.goaway_frame(self._last_stream, reason, text))
+        self.hang_up(h2.goaway_frame(self.last_stream, reason, text))
         self._forget()
 
     def wind_down(self) -> None:
@@ -259,7 +265,7 @@ class Http2Connection(Connection):
 
     def _name_last_stream(self) -> None:
         if not self._streams.closing:
-            self.write(h2.goaway_frame(self._last_stream, Reason.NO_ERROR))
+            self.write(h2.goaway_frame(self.last_stream, Reason.NO_ERROR))
             self._streams.close_when_done()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -267,6 +273,7 @@ class Http2Connection(Connection):
         self._forget()
 
     def _forget(self) -> None:
+        self._timers.stop()
         self._unread, self._partial_block = b"", None
         for stream in list(self._open.values()):
             self._streams.abandon(stream)

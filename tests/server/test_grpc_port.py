@@ -1,4 +1,4 @@
-"""What both gRPC servers must do alike."""
+"""The gRPC port's compression, health service and reflection."""
 
 from queue import SimpleQueue
 
@@ -11,26 +11,12 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
 from tests.server.support import PREDICT, call, echo_request, echoed
-from tests.support.conformance import cases, check_grpc
-from tests.support.server import PATIENCE, Server
-
-CASES = cases("grpc")
+from tests.support.server import PATIENCE
 
 
-@pytest.fixture(scope="module")
-def grpcio_server(all_models):
-    with Server(all_models, "--grpc_transport=grpcio") as running:
-        yield running
-
-
-@pytest.fixture(params=["server", "grpcio_server"])
-def channel(request):
-    return request.getfixturevalue(request.param).channel
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_conformance_holds_on_grpcio(grpcio_server, name):
-    check_grpc(grpcio_server.channel, CASES[name])
+@pytest.fixture
+def channel(server):
+    return server.channel
 
 
 @pytest.mark.parametrize("compression", list(grpc.Compression))
