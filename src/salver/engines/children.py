@@ -12,12 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_CGROUP = Path("/sys/fs/cgroup")
-# For cgroup v2, then v1: the folder, the files of the limit and the use, and the line of `memory.stat` for idle cache.
-_CGROUP_MEMORY = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
+from salver.engines.memory import free_memory as free_memory
+
 _CHECK_EVERY = 0.05  # seconds
 
 
@@ -69,21 +65,3 @@ def _step_back(pid: int, background: bool) -> None:
             os.setpriority(os.PRIO_PROCESS, pid, 19)
             if sys.platform == "linux":
                 os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
-
-
-def free_memory(cgroup: Path = _CGROUP) -> int:
-    """A container's use includes the files that it has read, and so creeps up to its limit. That part is free."""
-    import psutil  # only with the server extra, and only here
-
-    free = [psutil.virtual_memory().available]
-    for folder, *names, idle_cache in _CGROUP_MEMORY:
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            limit, used = (int((cgroup / folder / name).read_text()) for name in names)
-            free.append(limit - used + _statistic(cgroup / folder / "memory.stat", idle_cache))
-    return min(free)
-
-
-def _statistic(path: Path, name: str) -> int:
-    with suppress(OSError, ValueError, KeyError):
-        return int(dict(line.split() for line in path.read_text().splitlines())[name])
-    return 0

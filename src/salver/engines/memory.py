@@ -1,0 +1,66 @@
+"""How much memory this process may have, and how much of that is free."""
+
+import resource
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+CGROUP = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+# For cgroup v2, then v1: the controller, the files of the limit and the use, and the prefix of `memory.stat`'s lines.
+_LAYOUTS = (
+    ("", "memory.max", "memory.current", ""),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
+
+
+class Memory(NamedTuple):
+    total: int
+    free: int
+
+
+def memory_limit(cgroup: Path = CGROUP) -> int:
+    """The least of the machine's memory, its container's limit and `prlimit --data`. Workers share the first two."""
+    total, hard = system_memory(cgroup).total, resource.getrlimit(resource.RLIMIT_DATA)[1]
+    return total if hard == resource.RLIM_INFINITY else min(total, hard)
+
+
+def free_memory(cgroup: Path = CGROUP) -> int:
+    """What can be taken without evicting files that are in use."""
+    return system_memory(cgroup).free
+
+
+def system_memory(cgroup: Path = CGROUP, caches: Collection[str] = ("inactive_file",)) -> Memory:
+    """A container's use includes the files that it has read, and so creeps up to its limit. `caches` count as free."""
+    import psutil  # only with the server extra, and only here
+
+    machine = psutil.virtual_memory()
+    totals, frees = zip((machine.total, machine.available), *_cgroup_memory(cgroup, caches), strict=True)
+    return Memory(min(totals), min(frees))
+
+
+def _cgroup_memory(cgroup: Path, caches: Collection[str]) -> Iterator[Memory]:
+    for controller, *names, prefix in _LAYOUTS:
+        own = _own_group(controller)
+        for group in (own, *own.parents):  # a container sees its group as the root; a systemd unit's lies deeper
+            folder = cgroup / controller / group
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limit, used = (int((folder / name).read_text()) for name in names)
+                cached = _statistics(folder / "memory.stat", [prefix + name for name in caches])
+                yield Memory(limit, limit - used + cached)
+
+
+def _own_group(controller: str) -> Path:
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                return Path(path.lstrip("/"))
+    return Path()
+
+
+def _statistics(path: Path, names: Collection[str]) -> int:
+    with suppress(OSError, ValueError):
+        return sum(int(value) for name, value in map(str.split, path.read_text().splitlines()) if name in names)
+    return 0
