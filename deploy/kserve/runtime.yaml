@@ -1,4 +1,5 @@
-# Set the image and apply this file. An InferenceService then chooses it with `runtime: salver`.
+# Set the image, create the secret salver-tokens as ../kubernetes/salver.yaml shows, and apply this file.
+# An InferenceService then chooses it with `runtime: salver`.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
@@ -18,6 +19,9 @@ spec:
         - --model_base_path=/mnt/models
         - --rest_api_port=8080
         - --port=9000
+      env:
+        - {name: SALVER_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: salver-tokens, key: auth}}}
+        - {name: SALVER_ADMIN_TOKEN, valueFrom: {secretKeyRef: {name: salver-tokens, key: admin}}}
       resources:
         requests: {cpu: "2", memory: 2Gi}
         limits: {cpu: "2", memory: 2Gi}

@@ -1,4 +1,7 @@
-# Set the image, MODEL_NAME and the volume claim, then: kubectl apply -f deploy/kubernetes/salver.yaml
+# Set the image, MODEL_NAME and the volume claim, then:
+#   kubectl create secret generic salver-tokens \
+#     --from-literal=auth="$(openssl rand -hex 32)" --from-literal=admin="$(openssl rand -hex 32)"
+#   kubectl apply -f deploy/kubernetes/salver.yaml
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -31,6 +34,9 @@ spec:
           args: [--enable_grpc_healthcheck_service]
           env:
             - {name: MODEL_NAME, value: model}
+            # No pod starts until the secret exists, so none is ever open by mistake.
+            - {name: SALVER_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: salver-tokens, key: auth}}}
+            - {name: SALVER_ADMIN_TOKEN, valueFrom: {secretKeyRef: {name: salver-tokens, key: admin}}}
           ports:
             - {name: grpc, containerPort: 8500}
             - {name: http, containerPort: 8501}
@@ -52,7 +58,7 @@ spec:
           lifecycle:
             preStop:
               sleep: {seconds: 10}
-          # Salver sizes its thread pools by the CPU limit.
+          # Salver sizes its thread pools by the CPU limit, and its requests and queues by the memory limit.
           resources:
             requests: {cpu: "2", memory: 2Gi}
             limits: {cpu: "2", memory: 2Gi}

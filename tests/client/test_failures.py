@@ -5,6 +5,7 @@ import pytest
 import salver
 from salver import errors
 from salver.client import calls
+from salver.client.endpoint import NotSent
 from salver.errors import DeadlineExceeded, FailedPrecondition, Internal, InvalidArgument, NotFound, Unavailable
 from tests.client.kinds import address_of, client_of
 from tests.client.relay import STALL
@@ -28,11 +29,18 @@ def test_the_signature_is_read_once_and_the_token_always_sent(kind, relay):
     assert set(relay.tokens) == {"Bearer dummy"}
 
 
-def test_unavailable_is_retried(kind, relay):
+def test_an_idempotent_client_retries_any_unavailable(kind, relay):
     relay.faults = [Unavailable, None, Unavailable, Unavailable, Unavailable]
-    with client_of(kind, address_of(relay, kind)) as client:
+    with client_of(kind, address_of(relay, kind), idempotent=True) as client:
         assert echo(client.model("assorted")) == [1]
     assert (relay.count("metadata"), relay.count("predict")) == (2, 4)
+
+
+def test_an_unavailable_that_a_proxy_may_have_written_is_retried_only_where_no_model_runs(kind, relay):
+    relay.faults = [Unavailable, None, Unavailable]
+    with client_of(kind, address_of(relay, kind)) as client, pytest.raises(Unavailable, match="may have run"):
+        echo(client.model("assorted"))
+    assert (relay.count("metadata"), relay.count("predict")) == (2, 1)
 
 
 @pytest.mark.parametrize("retries", [0, 2])
@@ -54,7 +62,7 @@ def test_no_retry_is_waited_for_past_the_deadline(monkeypatch):
 def test_pauses_grow_up_to_a_limit(monkeypatch):
     monkeypatch.setattr(calls, "_FIRST_PAUSE", 0.2)
     operation = calls.Call("a:1", timeout=None, retries=9).ask(calls.Request("/", None, bytes))
-    pauses = [(next(operation), operation.throw(Unavailable()))[1].seconds for _ in range(9)]
+    pauses = [(next(operation), operation.throw(NotSent()))[1].seconds for _ in range(9)]
     assert pauses[:5] == sorted(pauses[:5])
     assert pauses[0] <= 0.25 and 3.75 <= pauses[-1] <= 6.25
 

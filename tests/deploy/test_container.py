@@ -7,9 +7,11 @@ import sys
 import tomllib
 from pathlib import Path
 
+import grpc
 import pytest
 import yaml
 
+from tests.server.support import RELOAD, call, reload_request
 from tests.support.paths import ROOT
 from tests.support.server import PATIENCE, Server
 from tests.support.tiny_models import write_scaler
@@ -22,6 +24,21 @@ def container(*arguments, **variables):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     flags = (*arguments, "--host=127.0.0.1", "--engine=tensorflow")
     return Server(*flags, command=[ENTRYPOINT], env=path | variables)
+
+
+def secrets_of(spec):
+    """As Kubernetes fills them in, from a secret whose values are `dummy-` and their keys."""
+    references = {each["name"]: each["valueFrom"]["secretKeyRef"] for each in spec["env"] if "valueFrom" in each}
+    assert not any(reference.get("optional") for reference in references.values())
+    return {name: f"dummy-{reference['key']}" for name, reference in references.items()}
+
+
+def check_tokens_and_log_in(server):
+    assert server.http.get("/v1/models").status_code == 401
+    assert call(server.channel, RELOAD, reload_request()) is grpc.StatusCode.UNAUTHENTICATED
+    assert server.http.get("/admin/v1/config", headers={"authorization": "Bearer dummy-admin"}).status_code == 200
+    server.http.headers["authorization"] = "Bearer dummy-auth"
+    assert server.http.get("/admin/v1/config").status_code == 403
 
 
 def test_without_variables_it_passes_upstreams_flags_and_then_its_own_arguments(tmp_path):
@@ -37,10 +54,12 @@ def test_the_manifests_pod_serves_answers_its_probes_and_stops_at_sigterm(tmp_pa
     deployment = next(yaml.safe_load_all((ROOT / "deploy/kubernetes/salver.yaml").read_text("utf-8")))
     (pod,) = deployment["spec"]["template"]["spec"]["containers"]
     write_scaler(tmp_path / "my models/模型/1", 2)
-    with container(*pod["args"], MODEL_BASE_PATH=str(tmp_path / "my models"), MODEL_NAME="模型") as server:
-        assert server.predict("模型", instances=[2.0]).json() == {"predictions": [4.0]}
+    variables = {"MODEL_BASE_PATH": str(tmp_path / "my models"), "MODEL_NAME": "模型", **secrets_of(pod)}
+    with container(*pod["args"], **variables) as server:
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
             assert server.http.get(pod[probe]["httpGet"]["path"]).status_code == 200
+        check_tokens_and_log_in(server)
+        assert server.predict("模型", instances=[2.0]).json() == {"predictions": [4.0]}
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0
         assert "Shutting down" in server.log
@@ -50,7 +69,10 @@ def test_kserves_arguments_override_the_variables(tmp_path):
     (runtime,) = yaml.safe_load((ROOT / "deploy/kserve/runtime.yaml").read_text("utf-8"))["spec"]["containers"]
     write_scaler(tmp_path / "1", 3)
     words = [word.replace("{{.Name}}", "flowers").replace("/mnt/models", str(tmp_path)) for word in runtime["args"]]
-    with container(*(word for word in words if "port=" not in word), MODEL_NAME="absent") as server:
+    with container(
+        *(word for word in words if "port=" not in word), MODEL_NAME="absent", **secrets_of(runtime)
+    ) as server:
+        check_tokens_and_log_in(server)
         assert server.predict("flowers", instances=[1.0]).json() == {"predictions": [3.0]}
         tensor = {"name": "x", "datatype": "FP32", "shape": [1], "data": [1.0]}
         reply = server.http.post("/v2/models/flowers/infer", json={"inputs": [tensor]})

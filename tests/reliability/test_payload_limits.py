@@ -59,7 +59,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def running(models):
-    with capped_server(models, f"--max_waiting_bytes={100 << 20}") as server:
+    with capped_server(models, f"--max_waiting_bytes={100 << 20}", f"--max_request_bytes={100 << 20}") as server:
         yield server
 
 
@@ -140,7 +140,7 @@ def sized(name, *values):
     return "Predict", predict("sized", name, x=tensor(len(values), float_val=values))
 
 
-HALF = tensor(40_000_000, float_val=[1, 2])  # within the limit, but not twice over
+HALF = tensor(30_000_000, float_val=[1, 2])  # within the limit, but not twice over
 HEADS, TOO_LARGE = spec("example_heads"), "RESOURCE_EXHAUSTED"
 GRPC_REFUSALS = {
     "one float for a billion": (lambda: echo(tensor(10**9, float_val=[1])), TOO_LARGE, FILLED),
@@ -152,6 +152,7 @@ GRPC_REFUSALS = {
     "inputs": (lambda: ("Predict", spec("assorted") + b"\x12\0" * MANY), TOO_LARGE, FILLED),
     "output names": (lambda: ("Predict", spec("assorted") + b"\x1a\0" * MANY), TOO_LARGE, FILLED),
     "empty strings": (lambda: echo(tensor(MANY, dtype=7) + b"\x42\0" * MANY), TOO_LARGE, FILLED),
+    "short integers": (lambda: echo(tensor(2 * MANY, dtype=9) + field(10, bytes(2 * MANY))), TOO_LARGE, FILLED),
     "strings as content": (lambda: echo(tensor(MANY, dtype=7, tensor_content=bytes(MANY))), TOO_LARGE, FILLED),
     "empty examples": (lambda: ("Classify", HEADS + examples(b"\x0a\0" * MANY)), TOO_LARGE, FILLED),
     "a repeated context": (lambda: ("Regress", HEADS + examples(b"\x0a\0" * 10**4, bytes(10**5))), TOO_LARGE, FILLED),

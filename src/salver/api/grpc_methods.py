@@ -8,13 +8,12 @@ from salver.api.grpc_call import GrpcCall, Method, StreamHandler
 from salver.api.grpc_health import HEALTH, Health
 from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
-from salver.api.sizes import SizeLimit
 from salver.errors import Code, SalverError, TooLarge, Unimplemented, clip
 from salver.serving.service import Service
+from salver.wire.limits import SizeLimit
 
 _PROBE_LIMIT = SizeLimit(4096, "for a health check.")
 _OTHER_LIMIT = SizeLimit(4 << 20, "for a call that runs no model.")  # gRPC's own default
-_RECEIVE_ADVICE = "(grpc.max_receive_message_length in --grpc_channel_arguments). Send fewer rows at once."
 
 
 class GrpcMethods:
@@ -32,8 +31,7 @@ class GrpcMethods:
         self._limits = {path: self._limit_for(path) for path in (*self.unary, *self.streams)}
 
     def _limit_for(self, path: str) -> SizeLimit:
-        given = self.settings.grpc_receive_bytes
-        limit = SizeLimit(self.settings.max_request_bytes) if given is None else SizeLimit(given, _RECEIVE_ADVICE)
+        limit = self.settings.grpc_request_limit or SizeLimit(self.settings.max_request_bytes)
         if path in self.inferences:
             return limit
         return min(limit, _PROBE_LIMIT if self._access_to(path) is Access.ANYONE else _OTHER_LIMIT)

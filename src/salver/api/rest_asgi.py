@@ -6,8 +6,9 @@ from urllib.parse import quote, unquote
 
 from salver.api.rest import RestApi
 from salver.api.rest_messages import Reply, RestRequest
-from salver.api.sizes import SizeLimit, check_size
+from salver.api.sizes import check_size
 from salver.errors import Cancelled, SalverError
+from salver.wire.limits import SizeLimit
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Scope]]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from salver.wire.limits import SizeLimit
+
 DEFAULT_METRICS_PATH = "/monitoring/prometheus/metrics"
 
 
@@ -9,7 +11,7 @@ DEFAULT_METRICS_PATH = "/monitoring/prometheus/metrics"
 class ApiSettings:
     max_request_bytes: int = 2**31 - 1  # protobuf's own limit, and TF Serving's
     max_inflated_bytes: int = 100 << 20
-    grpc_receive_bytes: int | None = None  # over gRPC, in place of `max_request_bytes`
+    grpc_request_limit: SizeLimit | None = None  # over gRPC, in place of `max_request_bytes`
     grpc_send_bytes: int | None = None
     reply_with_tensor_content: bool = False  # gRPC only
     rest_timeout: float | None = 30.0  # seconds

@@ -1,20 +1,10 @@
 """The limits on a request's size, as it is sent and once it is inflated."""
 
-from typing import NamedTuple
-
 from salver.api.rest_messages import RestRequest
 from salver.api.settings import ApiSettings
-from salver.errors import TooLarge
 from salver.serving.intake import Intake
 from salver.wire.compression import inflate
-
-
-class SizeLimit(NamedTuple):
-    bytes: int
-    advice: str = "(--max_request_bytes). Send fewer rows at once."
-
-    def error(self) -> TooLarge:
-        return TooLarge(f"The request is over {self.bytes:,} bytes, the limit {self.advice}")
+from salver.wire.limits import SizeLimit
 
 
 def check_size(size: int, limit: SizeLimit) -> None:

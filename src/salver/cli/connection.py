@@ -16,6 +16,7 @@ def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
     add("--label", metavar="LABEL", help="a version's label, such as stable")
     add("--timeout", type=float, default=60.0, metavar="SECONDS", help="default: 60")
     add("--retries", type=int, default=3, metavar="N", help="while the server is unavailable; default: 3")
+    add("--idempotent", action="store_true", help="also retry a call that may have run")
     add("--auth_token_file", metavar="FILE", help="holds a bearer token")
     add("--tls", action="store_true", help="use TLS for gRPC; for REST, write https://")
     add("--ca_cert", metavar="FILE", help="the authority to trust")
@@ -30,5 +31,5 @@ def connect(address: str, options: argparse.Namespace) -> "Client":
 
     token_file = options.auth_token_file
     token = utf8_text(read_bytes(Path(token_file)), token_file) if token_file else None
-    files = {name: getattr(options, name) for name in PEM_FLAGS}
-    return Client(address, timeout=options.timeout, retries=options.retries, token=token, tls=options.tls, **files)
+    as_given = {name: getattr(options, name) for name in ("timeout", "retries", "idempotent", "tls", *PEM_FLAGS)}
+    return Client(address, token=token, **as_given)

@@ -23,11 +23,14 @@ def admin_request(method: str, fields: Mapping[str, Any], over_rest: bool) -> Re
         ) from None
     if any(fields.get(name, "given") in ("", None) for name in ("model_name", "label")):
         raise InvalidArgument("A model's name and a label cannot be empty.")
+    verb, template = admin.REST_ROUTES[method]
     if not over_rest:
         return Request(
-            admin.GRPC_PREFIX + method, message.SerializeToString(), lambda data: _result(reply_class.FromString(data))
+            admin.GRPC_PREFIX + method,
+            message.SerializeToString(),
+            lambda data: _result(reply_class.FromString(data)),
+            read_only=verb == "GET",
         )
-    verb, template = admin.REST_ROUTES[method]
     # Dots are escaped too, or a name such as `..` would be taken for a step in the path.
     path = template.format_map({key: quote(str(value), safe="").replace(".", "%2E") for key, value in fields.items()})
     body = json_format.MessageToDict(message, preserving_proto_field_name=True)
@@ -36,6 +39,7 @@ def admin_request(method: str, fields: Mapping[str, Any], over_rest: bool) -> Re
         orjson.dumps(body) if verb in ("PUT", "POST") else None,
         lambda data: _result(_from_json(data, reply_class())),
         verb,
+        read_only=verb == "GET",
     )
 
 

@@ -17,6 +17,7 @@ class BaseClient(ABC):
         *,
         timeout: float | None = 60.0,
         retries: int = 3,
+        idempotent: bool = False,
         token: str | None = None,
         tls: bool = False,
         ca_cert: PemFile = None,
@@ -27,7 +28,8 @@ class BaseClient(ABC):
 
         address: `host:port` for gRPC; `http://...` or `https://...` for REST.
         timeout: seconds for a whole call, retries included; None for no limit. Each call can pass its own.
-        retries: how often a request is sent again after Unavailable; 0 for never.
+        retries: how often a request is sent again after Unavailable, if it is known not to have run; 0 for never.
+        idempotent: a second run does no harm, so a request that may have run is sent again too.
         token: sent as `authorization: Bearer ...`.
         tls: use TLS for gRPC. Any of the three PEM files implies it.
         ca_cert: the authority to trust, in place of the public ones.
@@ -35,7 +37,7 @@ class BaseClient(ABC):
         """
         self._endpoint = Endpoint(address, tls, ca_cert, client_cert, client_key, token)
         self._protocol = _protocol_for(self._endpoint)
-        self._timeout, self._retries = timeout, retries
+        self._timeout, self._retries, self._idempotent = timeout, retries, idempotent
         self._closed = False
         self._call()  # a bad timeout or count is reported here, not at the first call
         self._prepare()
@@ -55,7 +57,7 @@ class BaseClient(ABC):
         if self._closed:
             raise FailedPrecondition("This client is closed. Make a new one.")
         timeout = self._timeout if timeout is None else timeout
-        return Call(self._endpoint.address, timeout, self._retries if retries is None else retries)
+        return Call(self._endpoint.address, timeout, self._retries if retries is None else retries, self._idempotent)
 
 
 def _protocol_for(endpoint: Endpoint) -> Protocol:

@@ -12,13 +12,16 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError
 
-from salver.client.endpoint import Misdirected
+from salver.client.endpoint import Misdirected, NotSent
 from salver.errors import DeadlineExceeded, Internal, InvalidArgument, Unavailable, clip
+from salver.wire.limits import OVERLOADED
 
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _LONGEST_TIMEOUT = 1e8  # sockets and gRPC overflow on infinity
+# How a server begins its refusal to queue a request. UNAVAILABLE alone proves nothing: a proxy may say it after a run.
+_REFUSALS = (OVERLOADED, "The batch scheduling queue")
 
 
 class Send(NamedTuple):
@@ -41,17 +44,18 @@ class Request(Generic[T]):
     body: bytes | None
     read: Callable[[bytes], T]
     verb: str = ""
+    read_only: bool = False  # it runs no model and changes nothing, so sending it twice is harmless
 
 
 class Call:
     """All that is asked through one Call shares its deadline, which starts now."""
 
-    def __init__(self, address: str, timeout: float | None, retries: int) -> None:
+    def __init__(self, address: str, timeout: float | None, retries: int, idempotent: bool = False) -> None:
         if timeout is not None and not timeout > 0:
             raise InvalidArgument(f"A timeout is a number of seconds above 0, not {timeout}.")
         if retries < 0:
             raise InvalidArgument(f"retries is 0 or more, not {retries}.")
-        self.address, self.timeout, self._retries = address, timeout, retries
+        self.address, self.timeout, self._retries, self._idempotent = address, timeout, retries, idempotent
         self._deadline = None if timeout is None else time.monotonic() + min(timeout, _LONGEST_TIMEOUT)
 
     def has_time_for(self, seconds: float) -> bool:
@@ -76,6 +80,11 @@ class Call:
                 failures += 1
                 if isinstance(error, Misdirected) or failures > self._retries or not self.has_time_for(pause):
                     raise
+                if not (self._idempotent or request.read_only or _has_not_run(error)):
+                    raise Unavailable(
+                        f"{error} The request may have run, so it was not sent again. "
+                        "If a second run does no harm, pass idempotent=True, or --idempotent."
+                    ) from None
             except DeadlineExceeded:
                 if self.has_time_for(0.1):  # not our deadline, but the server's or a proxy's
                     raise
@@ -93,3 +102,7 @@ class Call:
         return DeadlineExceeded(
             f"{self.address} did not answer within {self.timeout:g} s. If the model is that slow, raise the timeout."
         )
+
+
+def _has_not_run(error: Unavailable) -> bool:
+    return isinstance(error, NotSent) or str(error).startswith(_REFUSALS)

@@ -21,6 +21,10 @@ class Misdirected(Unavailable):
     """Something answers at the address, but not in the way that was asked for. No retry can help."""
 
 
+class NotSent(Unavailable):
+    """No connection could be made, so the request cannot have run."""
+
+
 @dataclass(frozen=True)
 class Endpoint:
     address: str

@@ -27,13 +27,14 @@ class GrpcProtocol(Protocol):
 
     def metadata(self, target: Target) -> Request[Metadata]:
         body = model_spec_field(target) + field(2, b"signature_def")
-        return Request(PREDICTION + "GetModelMetadata", body, _read_metadata)
+        return Request(PREDICTION + "GetModelMetadata", body, _read_metadata, read_only=True)
 
     def status(self, target: Target) -> Request[list[VersionStatus]]:
         return Request(
             _MODELS + "GetModelStatus",
             model_spec_field(target),
             lambda reply: version_statuses(messages.GetModelStatusResponse.FromString(reply)),
+            read_only=True,
         )
 
     def predict(

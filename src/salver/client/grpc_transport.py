@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 
 from salver.client.calls import Send
-from salver.client.endpoint import Endpoint, Misdirected
+from salver.client.endpoint import Endpoint, Misdirected, NotSent
 from salver.errors import Code, SalverError, clip, error_for
 
 _OPTIONS = (
@@ -78,4 +78,5 @@ def _translated(error: Any, endpoint: Endpoint) -> SalverError:
     reason = clip(re.sub(r"^.*?last error: \w+: (?:(?:ipv[46]|unix):\S+: )?", "", details).rstrip(". "), 200)
     if _TLS_FAILED.search(details):
         return endpoint.tls_failure(reason)
-    return endpoint.hung_up() if _HUNG_UP.search(details) else endpoint.unreachable(reason)
+    failure = endpoint.hung_up() if _HUNG_UP.search(details) else endpoint.unreachable(reason)
+    return NotSent(*failure.args) if _NOT_CONNECTED.match(details) else failure

@@ -27,10 +27,10 @@ class RestProtocol(Protocol):
     signature_lifetime = 10.0
 
     def metadata(self, target: Target) -> Request[Metadata]:
-        return Request(target.rest_path + "/metadata", None, _read_metadata)
+        return Request(target.rest_path + "/metadata", None, _read_metadata, read_only=True)
 
     def status(self, target: Target) -> Request[list[VersionStatus]]:
-        return Request(target.rest_path, None, _read_status)
+        return Request(target.rest_path, None, _read_status, read_only=True)
 
     def predict(
         self, target: Target, signature: str, feeds: Mapping[str, Array], outputs: Sequence[str]
@@ -67,7 +67,9 @@ class RestProtocol(Protocol):
 
 def model_names() -> Request[list[str]]:
     """Salver's own route. TF Serving answers InvalidArgument."""
-    return Request("/v1/models", None, lambda reply: [str(name) for name in parse_reply(reply)["models"]])
+    return Request(
+        "/v1/models", None, lambda reply: [str(name) for name in parse_reply(reply)["models"]], read_only=True
+    )
 
 
 def _examples_body(signature: str, examples: Examples) -> bytes:

@@ -10,7 +10,7 @@ import httpx
 
 from salver import errors
 from salver.client.calls import Send
-from salver.client.endpoint import Endpoint, Misdirected
+from salver.client.endpoint import Endpoint, Misdirected, NotSent
 from salver.client.json_values import parse_reply
 from salver.errors import DeadlineExceeded, SalverError, clip
 
@@ -102,7 +102,8 @@ def _translated(error: Exception, endpoint: Endpoint) -> SalverError:
         return _grpc_port(endpoint)
     if isinstance(error, httpx.RemoteProtocolError | httpx.ReadError | httpx.WriteError):
         return endpoint.hung_up()
-    return endpoint.unreachable(reason)
+    failure = endpoint.unreachable(reason)
+    return NotSent(*failure.args) if isinstance(error, httpx.ConnectError | httpx.ProxyError) else failure
 
 
 def _grpc_port(endpoint: Endpoint) -> Misdirected:

@@ -14,22 +14,27 @@ from salver.savedmodel.reader import unreadable
 from salver.server.arguments import Arguments
 from salver.server.channel_arguments import ChannelArguments, read_channel_arguments
 from salver.server.flags import GROUPS, NO_EFFECT, Program
+from salver.server.memory_limits import grpc_request_bytes, spare_memory, with_size_limits
 from salver.server.models import first_config
 from salver.server.sessions import serving_settings
 from salver.server.settings import NetworkSettings, ServerSettings
 from salver.server.tls import read_tls
 from salver.serving.config_files import read_config
+from salver.wire.limits import SizeLimit
 from salver.wire.messages import Message, MonitoringConfig
 
 _logger = logging.getLogger("salver")
+_RECEIVE_ADVICE = "(grpc.max_receive_message_length in --grpc_channel_arguments). Send fewer rows at once."
 
 
 def configure(arguments: Arguments, path: str | None, environment: Mapping[str, str]) -> ServerSettings:
     for flag in GROUPS[NO_EFFECT]:
         if flag.name in arguments.given:
             _logger.warning("--%s is ignored. %s", flag.name, flag.help)
+    spare = spare_memory(arguments["workers"])
+    grpc_bytes, arguments = grpc_request_bytes(arguments, spare), with_size_limits(arguments, spare)
     network, serving = _network(arguments), serving_settings(arguments)
-    api = _api(arguments, network.channel, environment)
+    api = _api(arguments, network.channel, grpc_bytes, environment)
     models = first_config(arguments, path, environment)
     return ServerSettings(
         arguments.program,
@@ -76,12 +81,14 @@ def _check_ports(arguments: Arguments) -> None:
         raise InvalidArgument(f"--port and --rest_api_port are both {port}. gRPC and REST each need their own.")
 
 
-def _api(arguments: Arguments, channel: ChannelArguments, environment: Mapping[str, str]) -> ApiSettings:
-    timeout = arguments["rest_api_timeout_in_ms"]
+def _api(
+    arguments: Arguments, channel: ChannelArguments, grpc_bytes: int, environment: Mapping[str, str]
+) -> ApiSettings:
+    timeout, received = arguments["rest_api_timeout_in_ms"], channel.max_receive_bytes
     return ApiSettings(
         max_request_bytes=arguments["max_request_bytes"],
         max_inflated_bytes=arguments["max_inflated_bytes"],
-        grpc_receive_bytes=channel.max_receive_bytes,
+        grpc_request_limit=SizeLimit(grpc_bytes) if received is None else SizeLimit(received, _RECEIVE_ADVICE),
         grpc_send_bytes=channel.max_send_bytes,
         reply_with_tensor_content=arguments["enable_serialization_as_tensor_content"],
         rest_timeout=timeout / 1000 if timeout > 0 else None,

@@ -23,6 +23,7 @@ class Flag:
     choices: tuple[str, ...] = ()
     limits: tuple[float, float] = (-(2**63), 2**63 - 1)
     repeats: bool = False  # each use adds to a comma-separated list
+    memory_parts: int = 0  # if set, the default is no more than the spare memory divided by this
 
     def default_for(self, program: Program) -> Value:
         return self.serve_default if program is Program.SALVER and self.serve_default is not None else self.default
@@ -73,20 +74,22 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
         Flag("rest_api_enable_cors_support", False, "Add CORS headers that let any web page call the REST API."),
     ),
     "Limits": (
-        Flag("max_request_bytes", 2**31 - 1, "Largest request.", ours=True, limits=_BYTES),
-        Flag("max_inflated_bytes", 100 << 20, "Largest compressed request, once inflated.", ours=True, limits=_BYTES),
+        # Reading and answering JSON takes up to 31 times its size.
+        Flag("max_request_bytes", 2**31 - 1, "Largest request.", ours=True, limits=_BYTES, memory_parts=64),
+        Flag("max_inflated_bytes", 100 << 20, "Largest compressed request, once inflated.",
+             ours=True, limits=_BYTES, memory_parts=64),
         Flag("max_connections", 10_000, "Open connections. One more replaces an idle one, or else gets UNAVAILABLE.",
              ours=True, limits=_COUNT),
         Flag("max_buffered_bytes", 1 << 30, "Half-sent requests and unread replies, in all. Past it, the largest fail.",
-             ours=True, limits=(1 << 20, 2**63 - 1)),
+             ours=True, limits=(1 << 20, 2**63 - 1), memory_parts=8),
         Flag("max_stall_seconds", 60, "Longest that a caller may stall while it sends a request or reads a reply.",
              ours=True, limits=_COUNT),
         Flag("max_filled_bytes", 256 << 20, "What a request may grow by: repeated values, and 64 a string or list.",
-             ours=True, limits=(1 << 20, 2**40)),
+             ours=True, limits=(1 << 20, 2**40), memory_parts=8),
         Flag("max_waiting_requests", 1024, "Requests that may wait for one signature; more get UNAVAILABLE.",
              ours=True, limits=_COUNT),
         Flag("max_waiting_bytes", 1 << 30, "Size of the inputs that may wait for one signature; more get UNAVAILABLE.",
-             ours=True, limits=(1, 2**63 - 1)),
+             ours=True, limits=(1, 2**63 - 1), memory_parts=8),
         Flag("max_waiting_seconds", 30.0, "Longest expected wait for a run; a longer one gets UNAVAILABLE. 0 is none.",
              ours=True, limits=(0, 1e9)),
     ),

@@ -35,6 +35,7 @@ def serving_settings(arguments: Arguments) -> ServingSettings:
         ),
         check_method_names=arguments["enable_signature_method_name_check"],
         merge_requests=arguments["merge_requests"],
+        max_request_bytes=arguments["max_request_bytes"],
         max_waiting_requests=arguments["max_waiting_requests"],
         max_waiting_bytes=arguments["max_waiting_bytes"],
         max_waiting_seconds=arguments["max_waiting_seconds"],

@@ -74,13 +74,16 @@ def flags_page() -> str:
 
 
 def _help_line(flag: Flag, program: Program) -> str:
-    return f"  {f'--{flag.name}={_written(flag.default_for(program))}':24}  {flag.help}"
+    note = " The default is lower where memory is short." if flag.memory_parts else ""
+    return f"  {f'--{flag.name}={_written(flag.default_for(program))}':24}  {flag.help}{note}"
 
 
 def _table_row(flag: Flag) -> str:
     default = "" if flag.default == "" else f"`{_written(flag.default)}`"
     if flag.serve_default is not None:
         default += f"; `{_written(flag.serve_default)}` in `salver serve`"
+    if flag.memory_parts:
+        default = f"[From memory](reliability.md#limits-that-follow-memory), up to {default}"
     return f"| `--{flag.name}`{' †' if flag.ours else ''} | {default} | {flag.help} |"
 
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from salver.errors import Unavailable
 from salver.serving.settings import ServingSettings
+from salver.wire.limits import OVERLOADED
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 5  # a graph's first runs are slow, and say little about the rest
 _SAFETY = 1.5  # under a flood, the head of a queue is always out of time, unless it is passed over a little early
-_OVERLOADED = "The server is overloaded: {}. Try again after a pause."
+_OVERLOADED = OVERLOADED + "{}. Try again after a pause."
 DEFERRED_TURN = 4  # deferred work gets one turn in this many, however much is ahead of it
 
 

@@ -71,8 +71,9 @@ class Intake:
     """Huge requests have a line of their own, so that a photo does not wait behind one."""
 
     def __init__(self, settings: ServingSettings) -> None:
-        limits = QueueLimits.of(settings)
-        self._large, self._huge = _Line(max(_FEWEST_TURNS, settings.engines.threads), limits), _Line(1, limits)
+        limits, width = QueueLimits.of(settings), max(_FEWEST_TURNS, settings.engines.threads)
+        self._large, self._huge = _Line(width, limits), _Line(1, limits)
+        self._huge_bytes = min(_HUGE_BYTES, settings.max_request_bytes // (2 * width))
 
     @asynccontextmanager
     async def turn(
@@ -82,7 +83,7 @@ class Intake:
 
         Leaving never suspends, so a model that was borrowed until then can be borrowed again.
         """
-        line = self._huge if size > _HUGE_BYTES else self._large
+        line = self._huge if size > self._huge_bytes else self._large
         claim = Claim(line.paces[kind], size, max(1, size))
         await line.enter(claim, patience_of(deadline, monotonic()))
         try:

@@ -10,6 +10,7 @@ class ServingSettings:
     engines: EngineSettings = field(default_factory=EngineSettings)
     check_method_names: bool = False
     merge_requests: bool = True
+    max_request_bytes: int = 2**31 - 1  # what is decoded side by side stays within this, too
     max_waiting_requests: int = 1024
     max_waiting_bytes: int = 1 << 30
     max_waiting_seconds: float = 30.0  # 0 for no limit; the default is that of REST's timeout

@@ -5,6 +5,7 @@ repeated for each example, and an empty list or string becomes an object. `--max
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from salver.errors import TooLarge
 from salver.wire.dtypes import Array
@@ -13,7 +14,18 @@ MAX_RANK = 32
 MAX_JSON_DEPTH = 512  # Python's own reader recurses, and must get this far from inside any server
 MAX_FILLED_BYTES = 256 << 20
 OBJECT_BYTES = 64  # about what a string, list or example takes besides its contents
+OVERLOADED = "The server is overloaded: "  # clients take an UNAVAILABLE that begins so to mean that nothing was run
 _MAX_REPLY_BYTES = 2**31 - 1  # protobuf's own limit
+
+
+class SizeLimit(NamedTuple):
+    """On a request as it is sent."""
+
+    bytes: int
+    advice: str = "(--max_request_bytes). Send fewer rows at once."
+
+    def error(self) -> TooLarge:
+        return TooLarge(f"The request is over {self.bytes:,} bytes, the limit {self.advice}")
 
 
 class Allowance:

@@ -4,6 +4,8 @@ import re
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from salver.errors import InvalidArgument
 from salver.wire.fields import FIXED_SIZES, read_varint
 from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES, too_many
@@ -12,10 +14,11 @@ _MESSAGE_BYTES = 4096  # more than one takes, since each costs time too, and rea
 _MOST_GROWTH = 512  # of any request, as it is parsed
 _VARINT, _DELIMITED = 0, 2
 _RUN = 256
+_INTEGER_BYTES = 8  # once parsed, where it may have been one
 
 
 def check_fields(data: bytes, message_class: Any, max_filled_bytes: int = MAX_FILLED_BYTES) -> None:
-    """A packed field counts once, however many numbers it holds."""
+    """A packed field of floats counts once, however many it holds. Packed integers have a count of their own."""
     if len(data) * _MOST_GROWTH <= max_filled_bytes:
         return
     try:
@@ -28,10 +31,11 @@ class _Census:
     def __init__(self, data: bytes, limit: int) -> None:
         self._data, self._limit = data, limit
         self._fields_left, self._messages_left = limit // OBJECT_BYTES, limit // _MESSAGE_BYTES
+        self._integers_left = limit // _INTEGER_BYTES
 
     def walk(self, descriptor: Any, position: int, end: int) -> None:
         """Raises LookupError for a field that is cut short, or is a group, which no request has."""
-        data, children, seen = self._data, _children(descriptor), 0
+        data, children, integers, seen = self._data, _children(descriptor), _packed_integers(descriptor), 0
         while position < end:
             start, count = position, 1
             tag, position = read_varint(data, position)
@@ -48,6 +52,8 @@ class _Census:
                 if self._messages_left < 0:
                     raise too_many("inputs, dims, tasks and other messages", self._limit, _MESSAGE_BYTES)
                 self.walk(children[tag], position - size, position)
+            elif tag in integers:
+                self._count_integers(position - size, position)
             elif (seen := seen + 1) >= _RUN:
                 if run := _run_of_short_fields().match(data, start, end):
                     position, count = run.end(), _RUN
@@ -56,6 +62,23 @@ class _Census:
             self._fields_left -= count
             if self._fields_left < 0:
                 raise too_many("strings, examples and other fields", self._limit)
+
+    def _count_integers(self, start: int, end: int) -> None:
+        """A varint ends with its only byte that is under 128."""
+        self._integers_left -= int(np.count_nonzero(np.frombuffer(self._data, np.uint8, end - start, start) < 128))
+        if self._integers_left < 0:
+            raise too_many("integers in typed fields", self._limit, _INTEGER_BYTES)
+
+
+@cache
+def _packed_integers(descriptor: Any) -> set[int]:
+    """The tags of repeated integers, when they are packed."""
+    return {
+        field.number << 3 | _DELIMITED
+        for field in descriptor.fields
+        if field.is_repeated
+        and field.type in (field.TYPE_INT32, field.TYPE_INT64, field.TYPE_UINT32, field.TYPE_UINT64)
+    }
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from salver.errors import SalverError, Unavailable
 from salver.server.listeners.buffers import Budget
+from salver.wire.limits import OVERLOADED
 
 _IDLE_TICKS = 2  # so at least a second: a caller that is between two calls keeps its place
 
@@ -30,7 +31,7 @@ class Capacity:
         """The answer to each of its calls, if it gets no place."""
         if len(self._placed) >= self.max_connections:
             error = Unavailable(
-                f"The server has {self.max_connections:,} connections, the limit (--max_connections). "
+                f"{OVERLOADED}it has {self.max_connections:,} connections, the limit (--max_connections). "
                 "Try again, and share connections between calls."
             )
             idle = self._longest_idle()

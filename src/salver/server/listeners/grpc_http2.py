@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from salver.api.access import as_salver_error
 from salver.api.grpc_call import GrpcCall, deadline_after, status_text
 from salver.api.grpc_methods import GrpcMethods
-from salver.api.sizes import SizeLimit, check_size
+from salver.api.sizes import check_size
 from salver.errors import InvalidArgument, SalverError, TooLarge
 from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.buffers import gather
@@ -16,6 +16,7 @@ from salver.server.listeners.http2 import Http2Connection
 from salver.server.listeners.http2_streams import Receiver, Stream, Streams
 from salver.wire.grpc_framing import ENCODINGS, PREFIX, escaped_message, frame, timeout_seconds, unframe
 from salver.wire.header_blocks import encode_headers
+from salver.wire.limits import SizeLimit
 
 _START = encode_headers([(b":status", b"200"), (b"content-type", b"application/grpc")])
 _OK = encode_headers([(b"grpc-status", b"0")])

@@ -11,12 +11,13 @@ import httptools
 from salver.api.access import as_salver_error
 from salver.api.rest import RestApi
 from salver.api.rest_messages import Headers, RestRequest
-from salver.api.sizes import SizeLimit, check_size
+from salver.api.sizes import check_size
 from salver.errors import InvalidArgument, SalverError
 from salver.server.listeners.buffers import HEADER_OVERHEAD, REQUEST_OVERHEAD, Hold, gather
 from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
 from salver.server.listeners.errand import Errand
 from salver.wire.header_blocks import MAX_HEADER_BYTES
+from salver.wire.limits import SizeLimit
 
 # Longer than the idle limits of common load balancers, so that they never reuse a connection as it closes.
 _KEEP_ALIVE_SECONDS = 620

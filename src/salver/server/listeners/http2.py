@@ -18,6 +18,7 @@ from salver.server.listeners.http2_timers import KEEPALIVE, Timers
 from salver.wire import http2_frames as h2
 from salver.wire.header_blocks import MAX_HEADER_BYTES, HeaderDecoder, is_request
 from salver.wire.http2_frames import END_HEADERS, END_STREAM, MAX_FRAME_BYTES, Reason, Violation, frame
+from salver.wire.limits import OVERLOADED
 
 MAX_IDLE_FRAMES = 10_000  # in a second with no new call. Resets do not count: a burst of expired deadlines is no abuse
 _WINDOW = 1 << 30  # requests are taken in as they come, and limited by their size, so this only has to be ample
@@ -154,7 +155,8 @@ class Http2Connection(Connection):
         if self._streams.closing:
             return self.write(h2.number_frame(h2.RST_STREAM, number, Reason.REFUSED_STREAM))
         error = self.refusal or Unavailable(
-            f"This connection has {self._max_streams} calls, the limit (grpc.max_concurrent_streams). Open another channel."
+            f"{OVERLOADED}this connection has {self._max_streams} calls, the limit (grpc.max_concurrent_streams). "
+            "Open another channel."
         )
         self._streams.turn_away(number, self._application.refusal(error))
         return None if self.refusal is None else self.wind_down()
