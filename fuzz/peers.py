@@ -103,6 +103,7 @@ class Host:
 
     def __init__(self, connections: int = 10, buffered_bytes: int = 1 << 30, stall_seconds: int = 3) -> None:
         self.capacity, self.open = Capacity(connections, 2, buffered_bytes, stall_seconds), set[Connection]()
+        self.all_room = self.capacity.room_to_read_ahead
 
     def add(self, connection: Connection) -> None:
         self.open.add(connection)
@@ -210,5 +211,5 @@ async def finish(host: Host, peer: Peer) -> bytes:
     for connection in list(host.open):
         connection.abort()
     await peer.settle()
-    assert (host.open, host.capacity.budget.used) == (set(), 0)
+    assert (host.open, host.capacity.budget.used, host.capacity.room_to_read_ahead) == (set(), 0, host.all_room)
     return heard

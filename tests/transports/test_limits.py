@@ -302,19 +302,30 @@ async def test_a_long_read_is_spread_over_several_turns_of_the_loop():
     with patch.object(http1, "monotonic", monotonic), patch.object(http2, "monotonic", monotonic):
         rest.send(CHUNKED + b"1\r\nx\r\n" * 40_000 + b"0\r\n\r\n")
         grpc.send(b"".join(call(number, 1) for number in range(1, 1000, 2)))
-        assert (rest.heard, rest.reading, 0 < len(statuses(grpc.heard)) < 50, grpc.reading) == (b"", False, True, False)
+        assert (rest.heard, rest.reading, 0 < len(statuses(grpc.heard)) < 50) == (b"", False, True)
         assert (rest_reply(await rest.settle()), len(statuses(await grpc.settle()))) == ((200, b"x" * 40_000), 500)
 
 
-@pytest.mark.parametrize(("calls", "reads_on"), [(30, True), (40, False)])
+@pytest.mark.parametrize(("calls", "at_once"), [(30, True), (40, False)])
 @in_process
-async def test_many_calls_in_one_read_give_way_to_other_connections(calls, reads_on):
+async def test_many_calls_in_one_read_give_way_to_other_connections(calls, at_once):
     peer = channel(Host())
     with patch.object(http2, "TURN_SECONDS", 3600):
         peer.send(call(1, 1))
         peer.send(b"".join(call(3 + 2 * number, 300) for number in range(calls)))
-    assert peer.reading is reads_on
+    assert (len(statuses(peer.heard)) == 1 + calls) is at_once
     assert (len(statuses(await peer.settle())), peer.reading) == (1 + calls, True)
+
+
+@in_process
+async def test_reading_ahead_stops_at_a_quarter_of_the_budget_and_drops_no_call():
+    host = Host(buffered_bytes=400_000)
+    peer = channel(host, window=1 << 20)
+    peer.send(h2.number_frame(h2.WINDOW_UPDATE, 0, 1 << 20))
+    for first in range(1, 2000, 200):
+        peer.send(b"".join(call(number, 300) for number in range(first, first + 200, 2)))
+    assert (peer.reading, -50_000 < host.capacity.room_to_read_ahead < 0) == (False, True)
+    assert list(statuses(await finish(host, peer)).values()) == [(0, "")] * 1000
 
 
 @pytest.mark.parametrize(

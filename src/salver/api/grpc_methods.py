@@ -9,6 +9,7 @@ from salver.api.grpc_health import HEALTH, Health
 from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
 from salver.errors import Code, SalverError, TooLarge, Unimplemented, clip
+from salver.serving.admission import overflow
 from salver.serving.service import Service
 from salver.wire.limits import SizeLimit
 
@@ -27,7 +28,11 @@ class GrpcMethods:
         reflection = Reflection([*self.unary, *self.streams, *REFLECTION_PATHS], service.stopping)
         self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)
         self.inferences = frozenset(path for path, method in self.unary.items() if method.inference)
-        self.intake = service.intake
+        self.intake, self.max_waiting_requests = service.intake, service.settings.max_waiting_requests
+        self.ended = 0  # calls, so far
+        self.overflow = overflow(
+            f"over {self.max_waiting_requests} calls went ahead of this one (--max_waiting_requests)"
+        )
         self._limits = {path: self._limit_for(path) for path in (*self.unary, *self.streams)}
 
     def _limit_for(self, path: str) -> SizeLimit:
@@ -90,7 +95,12 @@ class GrpcMethods:
         finally:
             self._record(call, started, code)
 
+    def count_shed(self, calls: int) -> None:
+        """They were refused unread, so their models are not known."""
+        self._service.metrics.shed_requests.add((), calls)
+
     def _record(self, call: GrpcCall, started: float, code: Code) -> None:
+        self.ended += 1
         if (method := self.unary.get(call.path)) and method.counted_as:
             self._service.count(call.model, call.version, method.counted_as, "GRPC", started, code)
         if self.settings.access_log:

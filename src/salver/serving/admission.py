@@ -20,6 +20,10 @@ class Overflow(Unavailable):
     """A queue is at one of its limits."""
 
 
+def overflow(reason: str) -> Overflow:
+    return Overflow(_OVERLOADED.format(reason))
+
+
 class QueueLimits(NamedTuple):
     requests: float = math.inf
     bytes: float = math.inf
@@ -86,7 +90,7 @@ class Backlog:
             raise Unavailable(_OVERLOADED.format(reason))
         else:
             return
-        raise Overflow(_OVERLOADED.format(reason))
+        raise overflow(reason)
 
     def is_worth_starting(self, claim: Claim, patience: float) -> bool:
         """For a request that has left the queue: not if it would probably be late, while others need the workers."""

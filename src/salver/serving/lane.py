@@ -9,6 +9,7 @@ from collections.abc import Hashable
 from time import monotonic
 
 from salver.engines.plan import Plan, Tensors
+from salver.serving.admission import overflow
 from salver.serving.company import Company
 from salver.serving.crew import Crew, too_late
 from salver.serving.jobs import Job, Outputs, Run, Shape, execute, next_batch
@@ -56,10 +57,13 @@ class Lane:
         job = Job(inputs, shape, deadline, now, self._loop.create_future(), party)
         if not quick:
             self._hand_over([job])
-        else:
-            if not self._gathered:
-                self._loop.call_soon(self._run_gathered)
+        elif not self._gathered:
+            self._loop.call_soon(self._run_gathered)
             self._gathered.append(job)
+        elif len(self._gathered) < self._workforce.limits.requests:
+            self._gathered.append(job)
+        else:
+            raise overflow(f"{len(self._gathered)} requests already wait for this signature (--max_waiting_requests)")
         try:
             return await job.answer
         finally:

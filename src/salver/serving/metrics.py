@@ -36,6 +36,7 @@ class Metrics:
         self.graph_time = Counter(f"{_TENSORFLOW}core:graph_run_time_usecs")
 
         self.version_requests = Counter("salver_requests", "model_name", "version", "status")
+        self.shed_requests = Counter("salver_shed_requests")
         self.version_time = Histogram("salver_request_microseconds", "model_name", "version", buckets=_TIMES)
 
         version = ("model_name", "version", "signature")

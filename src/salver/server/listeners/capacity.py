@@ -1,10 +1,11 @@
-"""What the listeners of one process share: places for connections, and memory."""
+"""What the listeners of one process share: places for connections, memory, and the time for refusals."""
 
 from operator import attrgetter
 from typing import Protocol
 
 from salver.errors import SalverError, Unavailable
 from salver.server.listeners.buffers import Budget
+from salver.server.listeners.pacing import Pacer
 from salver.wire.limits import OVERLOADED
 
 _IDLE_TICKS = 2  # so at least a second: a caller that is between two calls keeps its place
@@ -21,7 +22,8 @@ class Tenant(Protocol):
 class Capacity:
     def __init__(self, connections: int, leaving: int, buffered_bytes: int, stall_seconds: int) -> None:
         """`leaving` more connections may stay for a moment, to be told that there is no place for them."""
-        self.budget, self.stall_seconds = Budget(buffered_bytes), stall_seconds
+        self.budget, self.stall_seconds, self.pacer = Budget(buffered_bytes), stall_seconds, Pacer()
+        self.room_to_read_ahead = buffered_bytes // 4  # bytes that are left; no caller is dropped for these
         self.max_connections, self._max_leaving = connections, leaving
         self._placed: set[Tenant] = set()
         self._leaving: dict[Tenant, None] = {}  # oldest first

@@ -1,19 +1,23 @@
 """gRPC calls on our own HTTP/2 connections."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from functools import lru_cache
+from time import monotonic
 
 from salver.api.access import as_salver_error
 from salver.api.grpc_call import GrpcCall, deadline_after, status_text
 from salver.api.grpc_methods import GrpcMethods
 from salver.api.sizes import check_size
-from salver.errors import InvalidArgument, SalverError, TooLarge
+from salver.errors import InvalidArgument, SalverError, TooLarge, Unavailable
 from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.buffers import gather
 from salver.server.listeners.connection import Owner
 from salver.server.listeners.errand import Errand
 from salver.server.listeners.http2 import Http2Connection
 from salver.server.listeners.http2_streams import Receiver, Stream, Streams
+from salver.server.listeners.pacing import DECODED_REFUSAL_SECONDS
+from salver.serving.admission import patience_of
 from salver.wire.grpc_framing import ENCODINGS, PREFIX, escaped_message, frame, timeout_seconds, unframe
 from salver.wire.header_blocks import encode_headers
 from salver.wire.limits import SizeLimit
@@ -37,12 +41,24 @@ class GrpcOverHttp2:
 
     def __init__(self, methods: GrpcMethods, arguments: ChannelArguments) -> None:
         self._methods, self._arguments = methods, arguments
+        self._inference_paths = {path.encode() for path in methods.inferences}
+        self.max_waiting_calls, self._overflow = methods.max_waiting_requests, self.refusal(methods.overflow)
 
     def connect(self, owner: Owner) -> Http2Connection:
         return Http2Connection(owner, self, self._arguments)
 
     def refusal(self, error: SalverError) -> bytes:
         return _START + _status(error)
+
+    def calls_ended(self) -> int:
+        return self._methods.ended
+
+    def may_shed(self, headers: Mapping[bytes, bytes]) -> bool:
+        return headers[b":path"] in self._inference_paths
+
+    def shed(self, count: int) -> bytes:
+        self._methods.count_shed(count)
+        return self._overflow
 
     def open(self, streams: Streams, stream: Stream) -> Receiver | None:
         methods, headers = self._methods, stream.headers
@@ -131,10 +147,19 @@ class _UnaryCall(_Call):
             answering = self._methods.answer(data, self._call)
             del data
             reply = frame(await answering)
+        except Unavailable as error:
+            self._refuse(_status(error))
         except (SalverError, MemoryError) as error:
             self._end(_status(as_salver_error(error)))
         else:
             self._streams.send(self._stream, _START, reply, _OK)
+
+    def _refuse(self, trailers: bytes) -> None:
+        pause = self._streams.connection.capacity.pacer.pause_for(DECODED_REFUSAL_SECONDS)
+        if pause := min(pause, patience_of(self._call.deadline, monotonic()) / 2):
+            asyncio.get_running_loop().call_later(pause, self._end, trailers)
+        else:
+            self._end(trailers)
 
 
 class _StreamingCall(_Call):
@@ -192,7 +217,11 @@ class _StreamingCall(_Call):
 
 
 def _status(error: SalverError) -> bytes:
-    message = escaped_message(status_text(error))
+    return _trailers(error.code, status_text(error))
+
+
+@lru_cache(maxsize=256)  # a flood's refusals are alike
+def _trailers(code: int, text: str) -> bytes:
     return encode_headers(
-        [(b"grpc-status", b"%d" % error.code), (b"grpc-message", message), (b"grpc-accept-encoding", ENCODINGS)]
+        [(b"grpc-status", b"%d" % code), (b"grpc-message", escaped_message(text)), (b"grpc-accept-encoding", ENCODINGS)]
     )

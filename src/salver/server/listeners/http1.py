@@ -16,6 +16,7 @@ from salver.errors import InvalidArgument, SalverError
 from salver.server.listeners.buffers import HEADER_OVERHEAD, REQUEST_OVERHEAD, Hold, gather
 from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
 from salver.server.listeners.errand import Errand
+from salver.server.listeners.pacing import DECODED_REFUSAL_SECONDS
 from salver.wire.header_blocks import MAX_HEADER_BYTES
 from salver.wire.limits import SizeLimit
 
@@ -178,6 +179,9 @@ class Http1Connection(Connection):
 
     async def _answer(self, request: RestRequest, header: bytes) -> None:
         status, headers, body = await self._api.answer(request)
+        if status == 503 and request.takes_body and (pause := self.capacity.pacer.pause_for(DECODED_REFUSAL_SECONDS)):
+            request.body = b""
+            await asyncio.sleep(pause)
         self._answering, self.quiet = False, 0
         if self.transport.is_closing():
             return

@@ -15,6 +15,8 @@ from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
 from salver.server.listeners.http2_streams import Receiver, Stream, Streams
 from salver.server.listeners.http2_timers import KEEPALIVE, Timers
+from salver.server.listeners.pacing import UNREAD_REFUSAL_SECONDS
+from salver.server.listeners.read_ahead import ReadAhead
 from salver.wire import http2_frames as h2
 from salver.wire.header_blocks import MAX_HEADER_BYTES, HeaderDecoder, is_request
 from salver.wire.http2_frames import END_HEADERS, END_STREAM, MAX_FRAME_BYTES, Reason, Violation, frame
@@ -25,17 +27,25 @@ _WINDOW = 1 << 30  # requests are taken in as they come, and limited by their si
 _FAREWELL = b"farewell"
 _PREFACE_SECONDS = 120
 _BYTES_BETWEEN_LOOKS = 256  # at the clock, which a small call thus never pays for
-# Each look may stand for a call that is still to be answered. Unless it is paused, libuv reads a busy socket 32 times.
-LOOKS_A_TURN = 32
+LOOKS_A_TURN = 32  # each may stand for a call that is still to be answered
 
 
 class Application(Protocol):
     not_http2: bytes  # the whole reply to a peer that speaks something else
+    max_waiting_calls: int  # a call is shed once more than this have ended while it waited to be parsed
 
     def open(self, streams: Streams, stream: Stream) -> Receiver | None: ...
 
     def refusal(self, error: SalverError) -> bytes:
         """One encoded block, which is all of the reply."""
+
+    def calls_ended(self) -> int:
+        """On all connections, so far."""
+
+    def may_shed(self, headers: Mapping[bytes, bytes]) -> bool: ...
+
+    def shed(self, count: int) -> bytes:
+        """The reply to so many calls that are refused unread."""
 
 
 class Http2Connection(Connection):
@@ -49,19 +59,49 @@ class Http2Connection(Connection):
         self._checked_headers: Mapping[bytes, bytes] | None = None  # the decoder gives the same object again
         self.last_stream = self._unacknowledged = 0
         self._idle_frames = self._idle_since_stream = 0
+        self._ahead = ReadAhead(self.capacity)
+        self._shed: list[int] | None = None  # while calls that have waited too long are being parsed
 
     def data_received(self, data: bytes) -> None:
+        ahead = self._ahead
+        if not ahead.reads:
+            if rest := self._parse(data):
+                ahead.put_back(rest, self._application.calls_ended())
+            elif not self.congested:
+                return
+        elif data:
+            ahead.add(data, self._application.calls_ended())
+        elif not self.congested:
+            self._catch_up()
+        if ahead.reads and not self.congested:
+            self.ask_for_a_turn()
+        if (self.congested or ahead.is_full()) and not self.is_ending():  # a peer that reads no answers gets no more
+            self.transport.pause_reading()
+
+    def _catch_up(self) -> None:
+        application, (data, ended) = self._application, self._ahead.take()
+        self._shed = [] if application.calls_ended() - ended > application.max_waiting_calls else None
+        if rest := self._parse(data):
+            self._ahead.put_back(rest, ended)
+        shed, self._shed = self._shed, None
+        if shed:
+            pause = self.capacity.pacer.pause_for(len(shed) * UNREAD_REFUSAL_SECONDS)
+            asyncio.get_running_loop().call_later(
+                pause, self._streams.answer_unopened, shed, application.shed(len(shed))
+            )
+
+    def _parse(self, data: bytes) -> bytes:
+        """Gives what is left when the connection's turn ends."""
         if self._unread:
             data = self._unread + data
-        position, size = 0 if self._greeted else self._greet(data), len(data)
+        position, size, rest = 0 if self._greeted else self._greet(data), len(data), b""
         next_look, turn_ends, looks = _BYTES_BETWEEN_LOOKS, 0.0, 0
         try:
             while size - position >= h2.HEAD_BYTES and self._greeted:
                 if position > next_look:
-                    next_look, now, looks = position + _BYTES_BETWEEN_LOOKS, monotonic(), looks + 1
+                    next_look, now, looks = position + _BYTES_BETWEEN_LOOKS, monotonic(), looks + (self._shed is None)
                     if now > (turn_ends := turn_ends or now + TURN_SECONDS) or looks > LOOKS_A_TURN:
-                        self.transport.pause_reading()
-                        self.ask_for_a_turn()
+                        rest, position = data[position:], size
                         break
                 word, flags, number = h2.HEAD.unpack_from(data, position)
                 length, start = word >> 8, position + h2.HEAD_BYTES
@@ -72,13 +112,12 @@ class Http2Connection(Connection):
                 position = start + length
                 self._on_frame(word & 255, flags, number & h2.STREAM_MASK, data[start:position])
         except Violation as violation:
-            return self._go_away(violation.reason, str(violation))
+            self._go_away(violation.reason, str(violation))
+            return b""
         self._unread = data[position:]
         if self._changed:
             self._streams.weigh_changed()
-        if self.congested and not self.is_ending():  # a peer that does not read its answers gets no more
-            self.transport.pause_reading()
-        return None
+        return rest
 
     def _greet(self, data: bytes) -> int:
         if data.startswith(h2.PREFACE):
@@ -142,6 +181,8 @@ class Http2Connection(Connection):
             self._checked_headers = headers
         if self.refusal is not None or streams.closing or len(self._open) >= self._max_streams:
             return self._turn_away(number)
+        if self._shed is not None and self._application.may_shed(headers):
+            return self._shed.append(number)
         stream = self._open[number] = Stream(number, streams.initial_window, headers)
         self._changed.add(stream)
         if flags & END_STREAM:
@@ -235,7 +276,7 @@ class Http2Connection(Connection):
         asyncio.get_running_loop().call_soon(self._streams.flush)
 
     def has_calls(self) -> bool:
-        return bool(self._open)
+        return bool(self._open or self._ahead.reads)
 
     def is_busy(self) -> bool:
         return self._streams.is_any_being_answered()
@@ -276,6 +317,7 @@ class Http2Connection(Connection):
 
     def _forget(self) -> None:
         self._timers.stop()
+        self._ahead.clear()
         self._unread, self._partial_block = b"", None
         for stream in list(self._open.values()):
             self._streams.abandon(stream)

@@ -148,6 +148,11 @@ class Streams:
         reply = frame(h2.HEADERS, END_HEADERS | END_STREAM, number, block)
         self._write(reply + h2.number_frame(h2.RST_STREAM, number, Reason.REFUSED_STREAM))
 
+    def answer_unopened(self, numbers: list[int], block: bytes) -> None:
+        """With no reset, since gRPC's clients would send each call again at once."""
+        start = len(block) << 8 | h2.HEADERS
+        self._write(b"".join([_head(start, END_HEADERS | END_STREAM, number) + block for number in numbers]))
+
     def reset(self, stream: Stream, reason: Reason) -> None:
         self._write(h2.number_frame(h2.RST_STREAM, stream.id, reason))
         self.abandon(stream)
