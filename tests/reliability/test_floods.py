@@ -60,10 +60,10 @@ def test_the_excess_on_one_channel_is_refused_unread_but_not_its_health_check_no
         lone = other.start([2.5])
         other.flush()
     *calls, health = endings(flooder, streams)
-    unread = [message for code, message in calls if code == 14 and b"went ahead" in message]
-    assert {code for code, _ in calls} == {0, 14} and len(unread) > 200
-    assert unread[0].startswith(b"The server is overloaded: ") and b"--max_waiting_requests" in unread[0]
-    assert server.metrics()["salver_shed_requests{}"] == before + len(unread)
+    refusals = [message for code, message in calls if code == 14]
+    assert {code for code, _ in calls} == {0, 14}
+    assert refusals[0].startswith(b"The server is overloaded: ") and b"--max_waiting_requests" in refusals[0]
+    assert 200 < server.metrics()["salver_shed_requests{}"] - before <= len(refusals)
     assert (health[0], endings(other, [lone])[0][0]) == (0, 0)
     assert flooder.answers(flooder.start([3.5])) == [[3.5]]
 
@@ -74,6 +74,16 @@ def test_a_burst_within_the_limit_is_answered_whole(server):
         streams = [client.start([number] * 100) for number in range(QUEUE)]
         client.flush()
     assert client.answers(*streams) == [[number] * 100 for number in range(QUEUE)]
+
+
+def test_the_excess_over_many_channels_is_refused(server):
+    clients = [Client(server) for _ in range(20)]
+    with stopped(server):
+        streams = [[client.start([1.5]) for _ in range(10)] for client in clients]
+        for client in clients:
+            client.flush()
+    codes = Counter(code for each in map(endings, clients, streams) for code, _ in each)
+    assert codes.keys() == {0, 14} and codes[0] >= QUEUE
 
 
 def test_the_excess_over_many_rest_connections_is_refused(server):

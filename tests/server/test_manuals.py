@@ -22,7 +22,7 @@ def examples(page):
     return found
 
 
-EXAMPLES = examples("migrating.md") + examples("operating.md") + examples("api.md")
+EXAMPLES = examples("migrating.md") + examples("operating.md") + examples("api.md") + examples("security.md")
 
 
 @pytest.mark.parametrize(("start", "calls"), EXAMPLES, ids=range(len(EXAMPLES)))

@@ -9,7 +9,6 @@ from salver.api.grpc_health import HEALTH, Health
 from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
 from salver.errors import Code, SalverError, TooLarge, Unimplemented, clip
-from salver.serving.admission import overflow
 from salver.serving.service import Service
 from salver.wire.limits import SizeLimit
 
@@ -30,9 +29,6 @@ class GrpcMethods:
         self.inferences = frozenset(path for path, method in self.unary.items() if method.inference)
         self.intake, self.max_waiting_requests = service.intake, service.settings.max_waiting_requests
         self.ended = 0  # calls, so far
-        self.overflow = overflow(
-            f"over {self.max_waiting_requests} calls went ahead of this one (--max_waiting_requests)"
-        )
         self._limits = {path: self._limit_for(path) for path in (*self.unary, *self.streams)}
 
     def _limit_for(self, path: str) -> SizeLimit:

@@ -1,5 +1,6 @@
 """The REST port: a whole request in, a whole reply out. It does no I/O, so any HTTP server can carry it."""
 
+import asyncio
 from collections.abc import Mapping
 from functools import lru_cache
 from time import monotonic
@@ -9,6 +10,7 @@ from salver.api.rest_messages import INFERENCE_ROUTES, JSON, Reply, RestRequest,
 from salver.api.rest_monitoring import Monitoring
 from salver.api.settings import ApiSettings
 from salver.errors import Code, InvalidArgument, SalverError
+from salver.serving.admission import LoopOverflow
 from salver.serving.service import Service
 from salver.wire.json_replies import error_reply
 
@@ -23,6 +25,8 @@ class RestApi:
         self._headers, self._monitoring = JSON + cors_headers(settings), Monitoring(service, settings)
         self._section_for = lru_cache(maxsize=256)(self._find_section)
         self._takes_body = lru_cache(maxsize=256)(self._route_takes_body)
+        # By path, for this turn of the event loop: the model, the API and the refusal, which is cheaper than decoding.
+        self._overflowing: dict[bytes, tuple[str, str, Reply]] = {}
 
     def _find_section(self, path: bytes) -> Section:
         if path == self._monitoring.metrics_path:
@@ -58,6 +62,9 @@ class RestApi:
         try:
             if request.method == "OPTIONS":
                 reply = self._preflight(request)
+            elif self._overflowing and request.path in self._overflowing:
+                code, (request.model, request.api, reply) = Code.UNAVAILABLE, self._overflowing[request.path]
+                return reply
             else:
                 reply = await self._section_for(request.path).answer(request)
             code = Code.OK
@@ -65,8 +72,11 @@ class RestApi:
         except Exception as failure:
             # Its traceback holds this frame, and the cycle would keep the body until the next garbage collection.
             error = as_salver_error(failure).with_traceback(None)
-            code = error.code
-            return self._error_reply(error)
+            code, reply = error.code, self._error_reply(error)
+            if isinstance(error, LoopOverflow):
+                self._overflowing[request.path] = request.model, request.api, reply
+                asyncio.get_running_loop().call_soon(self._overflowing.clear)
+            return reply
         finally:
             self._record(request, started, code)
 

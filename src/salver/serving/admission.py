@@ -20,8 +20,12 @@ class Overflow(Unavailable):
     """A queue is at one of its limits."""
 
 
-def overflow(reason: str) -> Overflow:
-    return Overflow(_OVERLOADED.format(reason))
+class LoopOverflow(Overflow):
+    """Too many wait to run on the event loop. Until its next turn, more like this one need not even be decoded."""
+
+    @staticmethod
+    def past(limit: float) -> "LoopOverflow":
+        return LoopOverflow(_OVERLOADED.format(f"{limit} requests are ahead of this one (--max_waiting_requests)"))
 
 
 class QueueLimits(NamedTuple):
@@ -90,7 +94,7 @@ class Backlog:
             raise Unavailable(_OVERLOADED.format(reason))
         else:
             return
-        raise overflow(reason)
+        raise Overflow(_OVERLOADED.format(reason))
 
     def is_worth_starting(self, claim: Claim, patience: float) -> bool:
         """For a request that has left the queue: not if it would probably be late, while others need the workers."""

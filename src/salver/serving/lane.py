@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from time import monotonic
 
 from salver.engines.plan import Plan, Tensors
-from salver.serving.admission import overflow
+from salver.serving.admission import LoopOverflow
 from salver.serving.company import Company
 from salver.serving.crew import Crew, too_late
 from salver.serving.jobs import Job, Outputs, Run, Shape, execute, next_batch
@@ -63,7 +63,7 @@ class Lane:
         elif len(self._gathered) < self._workforce.limits.requests:
             self._gathered.append(job)
         else:
-            raise overflow(f"{len(self._gathered)} requests already wait for this signature (--max_waiting_requests)")
+            raise LoopOverflow.past(len(self._gathered))
         try:
             return await job.answer
         finally:

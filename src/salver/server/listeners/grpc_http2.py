@@ -17,7 +17,7 @@ from salver.server.listeners.errand import Errand
 from salver.server.listeners.http2 import Http2Connection
 from salver.server.listeners.http2_streams import Receiver, Stream, Streams
 from salver.server.listeners.pacing import DECODED_REFUSAL_SECONDS
-from salver.serving.admission import patience_of
+from salver.serving.admission import LoopOverflow, patience_of
 from salver.wire.grpc_framing import ENCODINGS, PREFIX, escaped_message, frame, timeout_seconds, unframe
 from salver.wire.header_blocks import encode_headers
 from salver.wire.limits import SizeLimit
@@ -42,7 +42,8 @@ class GrpcOverHttp2:
     def __init__(self, methods: GrpcMethods, arguments: ChannelArguments) -> None:
         self._methods, self._arguments = methods, arguments
         self._inference_paths = {path.encode() for path in methods.inferences}
-        self.max_waiting_calls, self._overflow = methods.max_waiting_requests, self.refusal(methods.overflow)
+        self.max_waiting_calls = methods.max_waiting_requests
+        self._overflow = self.refusal(LoopOverflow.past(self.max_waiting_calls))
 
     def connect(self, owner: Owner) -> Http2Connection:
         return Http2Connection(owner, self, self._arguments)
@@ -140,7 +141,8 @@ class _UnaryCall(_Call):
 
     async def _answer(self) -> None:
         try:
-            check_size(self._size - PREFIX.size, self._limit)
+            if self._size - PREFIX.size > self._limit.bytes:
+                raise self._limit.error()
             data = b"".join(self._chunks)
             self._chunks.clear()
             data = await self._inflated(data) if data and data[0] else unframe(data, b"", 0)
@@ -148,6 +150,8 @@ class _UnaryCall(_Call):
             del data
             reply = frame(await answering)
         except Unavailable as error:
+            if isinstance(error, LoopOverflow) and self._work is None:  # so its read is still being parsed
+                self._streams.shed = self._streams.shed or []
             self._refuse(_status(error))
         except (SalverError, MemoryError) as error:
             self._end(_status(as_salver_error(error)))

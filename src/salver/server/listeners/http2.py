@@ -60,7 +60,6 @@ class Http2Connection(Connection):
         self.last_stream = self._unacknowledged = 0
         self._idle_frames = self._idle_since_stream = 0
         self._ahead = ReadAhead(self.capacity)
-        self._shed: list[int] | None = None  # while calls that have waited too long are being parsed
 
     def data_received(self, data: bytes) -> None:
         ahead = self._ahead
@@ -80,15 +79,10 @@ class Http2Connection(Connection):
 
     def _catch_up(self) -> None:
         application, (data, ended) = self._application, self._ahead.take()
-        self._shed = [] if application.calls_ended() - ended > application.max_waiting_calls else None
+        if application.calls_ended() - ended > application.max_waiting_calls:
+            self._streams.shed = []
         if rest := self._parse(data):
             self._ahead.put_back(rest, ended)
-        shed, self._shed = self._shed, None
-        if shed:
-            pause = self.capacity.pacer.pause_for(len(shed) * UNREAD_REFUSAL_SECONDS)
-            asyncio.get_running_loop().call_later(
-                pause, self._streams.answer_unopened, shed, application.shed(len(shed))
-            )
 
     def _parse(self, data: bytes) -> bytes:
         """Gives what is left when the connection's turn ends."""
@@ -99,8 +93,10 @@ class Http2Connection(Connection):
         try:
             while size - position >= h2.HEAD_BYTES and self._greeted:
                 if position > next_look:
-                    next_look, now, looks = position + _BYTES_BETWEEN_LOOKS, monotonic(), looks + (self._shed is None)
-                    if now > (turn_ends := turn_ends or now + TURN_SECONDS) or looks > LOOKS_A_TURN:
+                    next_look, now, looks = position + _BYTES_BETWEEN_LOOKS, monotonic(), looks + 1
+                    if now > (turn_ends := turn_ends or now + TURN_SECONDS) or (
+                        looks > LOOKS_A_TURN and self._streams.shed is None
+                    ):
                         rest, position = data[position:], size
                         break
                 word, flags, number = h2.HEAD.unpack_from(data, position)
@@ -117,7 +113,16 @@ class Http2Connection(Connection):
         self._unread = data[position:]
         if self._changed:
             self._streams.weigh_changed()
+        if self._streams.shed is not None:
+            self._refuse_shed()
         return rest
+
+    def _refuse_shed(self) -> None:
+        shed, self._streams.shed = self._streams.shed, None
+        if shed:
+            pause = self.capacity.pacer.pause_for(len(shed) * UNREAD_REFUSAL_SECONDS)
+            reply = self._application.shed(len(shed))
+            asyncio.get_running_loop().call_later(pause, self._streams.answer_unopened, shed, reply)
 
     def _greet(self, data: bytes) -> int:
         if data.startswith(h2.PREFACE):
@@ -181,8 +186,8 @@ class Http2Connection(Connection):
             self._checked_headers = headers
         if self.refusal is not None or streams.closing or len(self._open) >= self._max_streams:
             return self._turn_away(number)
-        if self._shed is not None and self._application.may_shed(headers):
-            return self._shed.append(number)
+        if streams.shed is not None and self._application.may_shed(headers):
+            return streams.shed.append(number)
         stream = self._open[number] = Stream(number, streams.initial_window, headers)
         self._changed.add(stream)
         if flags & END_STREAM:

@@ -63,6 +63,7 @@ class Streams:
         self.initial_window = self._window = h2.DEFAULT_WINDOW
         self.closing = False  # no more are opened, and the connection ends with the last
         self.changed: set[Stream] = set()  # those to weigh at the end of this read
+        self.shed: list[int] | None = None  # if set, the rest of this read's calls are refused, and listed here
         self._ready: dict[int, Stream] = {}  # those with something unsent that their own windows allow, in turn
         self._waiting: set[Stream] = set()
         self._quiet = 0  # seconds since any of those moved
