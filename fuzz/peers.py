@@ -103,7 +103,6 @@ class Host:
 
     def __init__(self, connections: int = 10, buffered_bytes: int = 1 << 30, stall_seconds: int = 3) -> None:
         self.capacity, self.open = Capacity(connections, 2, buffered_bytes, stall_seconds), set[Connection]()
-        self.all_room = self.capacity.room_to_read_ahead
 
     def add(self, connection: Connection) -> None:
         self.open.add(connection)
@@ -211,5 +210,5 @@ async def finish(host: Host, peer: Peer) -> bytes:
     for connection in list(host.open):
         connection.abort()
     await peer.settle()
-    assert (host.open, host.capacity.budget.used, host.capacity.room_to_read_ahead) == (set(), 0, host.all_room)
+    assert (host.open, host.capacity.budget.used, host.capacity.read_ahead_bytes) == (set(), 0, 0)
     return heard

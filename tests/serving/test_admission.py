@@ -103,3 +103,6 @@ def test_a_request_that_is_nearly_late_is_passed_over_only_for_the_sake_of_other
     assert backlog.is_worth_starting(claim, 0.1) and not backlog.is_worth_starting(claim, 0)
     backlog.add(claim)
     assert backlog.is_worth_starting(claim, 2) and not backlog.is_worth_starting(claim, 1)
+    for _ in range(10):
+        backlog.add(claim)
+    assert backlog.is_worth_starting(claim, 4) and not backlog.is_worth_starting(claim, 2)

@@ -1,5 +1,6 @@
 """What a connection may hold and for how long, on connection objects whose clock is moved by hand."""
 
+import asyncio
 import functools
 import json
 import tracemalloc
@@ -324,8 +325,20 @@ async def test_reading_ahead_stops_at_a_quarter_of_the_budget_and_drops_no_call(
     peer.send(h2.number_frame(h2.WINDOW_UPDATE, 0, 1 << 20))
     for first in range(1, 2000, 200):
         peer.send(b"".join(call(number, 300) for number in range(first, first + 200, 2)))
-    assert (peer.reading, -50_000 < host.capacity.room_to_read_ahead < 0) == (False, True)
+    assert (peer.reading, 100_000 < host.capacity.read_ahead_bytes < 150_000) == (False, True)
     assert list(statuses(await finish(host, peer)).values()) == [(0, "")] * 1000
+
+
+@in_process
+async def test_a_short_queue_is_not_shed_however_many_lone_callers_pass_it():
+    host = Host(connections=400)
+    busy, lone = channel(host, window=1 << 20), [channel(host) for _ in range(300)]
+    busy.send(h2.number_frame(h2.WINDOW_UPDATE, 0, 1 << 20) + b"".join(call(n, 300) for n in range(1, 600, 2)))
+    for number in range(1, 12, 2):
+        for peer in lone:
+            peer.send(call(number, 1))
+        await asyncio.sleep(0)
+    assert list(statuses(await busy.settle()).values()) == [(0, "")] * 300
 
 
 @pytest.mark.parametrize(

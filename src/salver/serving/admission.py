@@ -12,6 +12,7 @@ from salver.wire.limits import OVERLOADED
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 5  # a graph's first runs are slow, and say little about the rest
 _SAFETY = 1.5  # under a flood, the head of a queue is always out of time, unless it is passed over a little early
+_DEEP_QUEUE_RUNS, _DEEP_SAFETY = 8, 3.0  # with that much behind it, no run need be risked on a close call
 _OVERLOADED = OVERLOADED + "{}. Try again after a pause."
 DEFERRED_TURN = 4  # deferred work gets one turn in this many, however much is ahead of it
 
@@ -98,8 +99,8 @@ class Backlog:
 
     def is_worth_starting(self, claim: Claim, patience: float) -> bool:
         """For a request that has left the queue: not if it would probably be late, while others need the workers."""
-        needed = _SAFETY * claim.pace.seconds * claim.units if self.requests >= self._workers else 0.0
-        return patience > needed
+        own = claim.pace.seconds * claim.units if self.requests >= self._workers else 0.0
+        return patience > own * (_DEEP_SAFETY if self.wait > _DEEP_QUEUE_RUNS * own else _SAFETY)
 
     def add(self, claim: Claim) -> None:
         self.requests += 1

@@ -150,6 +150,8 @@ class _BatchQueue:
                 return join(answers)
         except (InvalidArgument, ValueError):  # the model needs the whole request, or parts were padded differently
             pass
+        except Unavailable as error:  # as it stands, a client would take it to mean that nothing has run
+            raise Unavailable(f"Part of the request failed. {error}") from None
         finally:
             while places:
                 self._withdraw(*places.pop())

@@ -23,7 +23,7 @@ class Capacity:
     def __init__(self, connections: int, leaving: int, buffered_bytes: int, stall_seconds: int) -> None:
         """`leaving` more connections may stay for a moment, to be told that there is no place for them."""
         self.budget, self.stall_seconds, self.pacer = Budget(buffered_bytes), stall_seconds, Pacer()
-        self.room_to_read_ahead = buffered_bytes // 4  # bytes that are left; no caller is dropped for these
+        self.read_ahead_bytes, self.max_read_ahead_bytes = 0, buffered_bytes // 4  # no caller is dropped for these
         self.max_connections, self._max_leaving = connections, leaving
         self._placed: set[Tenant] = set()
         self._leaving: dict[Tenant, None] = {}  # oldest first

@@ -32,7 +32,7 @@ LOOKS_A_TURN = 32  # each may stand for a call that is still to be answered
 
 class Application(Protocol):
     not_http2: bytes  # the whole reply to a peer that speaks something else
-    max_waiting_calls: int  # a call is shed once more than this have ended while it waited to be parsed
+    max_waiting_calls: int
 
     def open(self, streams: Streams, stream: Stream) -> Receiver | None: ...
 
@@ -78,11 +78,15 @@ class Http2Connection(Connection):
             self.transport.pause_reading()
 
     def _catch_up(self) -> None:
-        application, (data, ended) = self._application, self._ahead.take()
-        if application.calls_ended() - ended > application.max_waiting_calls:
+        """Calls are shed only if the queue is too long, and they have really waited for that many."""
+        ahead, application, last_stream = self._ahead, self._application, self.last_stream
+        waiting, (data, ended) = ahead.calls_waiting(), ahead.take()
+        if min(waiting, application.calls_ended() - ended) > application.max_waiting_calls:
             self._streams.shed = []
         if rest := self._parse(data):
-            self._ahead.put_back(rest, ended)
+            ahead.put_back(rest, ended)
+        if calls := (self.last_stream - last_stream) // 2:
+            ahead.bytes_a_call = max(1, len(data) - len(rest)) / calls
 
     def _parse(self, data: bytes) -> bytes:
         """Gives what is left when the connection's turn ends."""

@@ -3,6 +3,7 @@
 Left in the socket, those calls would be a queue of unknown length, which nothing could shed.
 """
 
+import math
 from collections import deque
 
 from salver.server.listeners.capacity import Capacity
@@ -15,9 +16,15 @@ class ReadAhead:
     def __init__(self, capacity: Capacity) -> None:
         self.reads: deque[tuple[bytes, int]] = deque()  # each with the count of calls that had ended when it came
         self._capacity, self._bytes = capacity, 0
+        self.bytes_a_call = math.inf  # in this connection's last turn
+
+    def calls_waiting(self) -> float:
+        """On all connections, if their calls are the size of this one's. Once reading stops, nobody can tell."""
+        return math.inf if self.is_full() else self._capacity.read_ahead_bytes / self.bytes_a_call
 
     def is_full(self) -> bool:
-        return self._bytes > _MAX_BYTES or (self._bytes > 0 and self._capacity.room_to_read_ahead < 0)
+        capacity = self._capacity
+        return self._bytes > (_MAX_BYTES if capacity.read_ahead_bytes <= capacity.max_read_ahead_bytes else 0)
 
     def add(self, data: bytes, ended: int) -> None:
         self._count(len(data))
@@ -39,4 +46,4 @@ class ReadAhead:
 
     def _count(self, growth: int) -> None:
         self._bytes += growth
-        self._capacity.room_to_read_ahead -= growth
+        self._capacity.read_ahead_bytes += growth
