@@ -1,5 +1,6 @@
 """What a connection may hold and for how long, on connection objects whose clock is moved by hand."""
 
+import asyncio
 import functools
 import json
 import tracemalloc
@@ -11,6 +12,7 @@ import pytest
 from fuzz.http2 import frames_in, request_headers
 from fuzz.peers import ECHO, MAX_REQUEST_BYTES, Host, finish, run
 from salver.api.grpc_health import HEALTH
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners import http1, http2
 from salver.wire import grpc_framing
 from salver.wire import http2_frames as h2
@@ -71,13 +73,13 @@ def payloads(heard, wanted):
 
 
 @pytest.mark.parametrize("cut", range(6))
-@pytest.mark.parametrize("path", [ECHO, f"{HEALTH}Watch"])
+@pytest.mark.parametrize(("path", "words"), [(ECHO, "--max_request_bytes"), (f"{HEALTH}Watch", "health check")])
 @in_process
-async def test_a_message_over_the_limit_is_refused_at_its_prefix(cut, path):
+async def test_a_message_over_the_limit_is_refused_at_its_prefix(cut, path, words):
     peer, prefix = channel(Host()), grpc_framing.PREFIX.pack(0, MAX_REQUEST_BYTES + 1)
     peer.send(opening(1, path) + data(1, prefix[:cut]) + data(1, prefix[cut:]) + call(3, 1))
     ended = statuses(await peer.settle())
-    assert (ended[1][0], "--max_request_bytes" in ended[1][1], ended[3]) == (8, True, (0, ""))
+    assert (ended[1][0], words in ended[1][1], ended[3]) == (8, True, (0, ""))
 
 
 @in_process
@@ -250,11 +252,10 @@ async def test_refused_connections_cannot_pile_up():
 
 @in_process
 async def test_a_stream_past_the_limit_is_told_why():
-    peer, last = channel(Host()), 2 * http2.MAX_STREAMS + 1
+    peer, last = channel(Host()), 2 * ChannelArguments().max_streams + 1
     peer.send(b"".join(opening(number) for number in range(1, last + 1, 2)))
-    assert statuses(await peer.settle()) == {
-        last: (14, "This connection has 4096 calls, the limit. Open another channel.")
-    }
+    [(number, (code, message))] = statuses(await peer.settle()).items()
+    assert (number, code, "this connection has 4096 calls, the limit" in message) == (last, 14, True)
     assert payloads(peer.heard, h2.RST_STREAM) == [h2.Reason.REFUSED_STREAM.to_bytes(4)]
 
 
@@ -302,19 +303,42 @@ async def test_a_long_read_is_spread_over_several_turns_of_the_loop():
     with patch.object(http1, "monotonic", monotonic), patch.object(http2, "monotonic", monotonic):
         rest.send(CHUNKED + b"1\r\nx\r\n" * 40_000 + b"0\r\n\r\n")
         grpc.send(b"".join(call(number, 1) for number in range(1, 1000, 2)))
-        assert (rest.heard, rest.reading, 0 < len(statuses(grpc.heard)) < 50, grpc.reading) == (b"", False, True, False)
+        assert (rest.heard, rest.reading, 0 < len(statuses(grpc.heard)) < 50) == (b"", False, True)
         assert (rest_reply(await rest.settle()), len(statuses(await grpc.settle()))) == ((200, b"x" * 40_000), 500)
 
 
-@pytest.mark.parametrize(("calls", "reads_on"), [(30, True), (40, False)])
+@pytest.mark.parametrize(("calls", "at_once"), [(30, True), (40, False)])
 @in_process
-async def test_many_calls_in_one_read_give_way_to_other_connections(calls, reads_on):
+async def test_many_calls_in_one_read_give_way_to_other_connections(calls, at_once):
     peer = channel(Host())
     with patch.object(http2, "TURN_SECONDS", 3600):
         peer.send(call(1, 1))
         peer.send(b"".join(call(3 + 2 * number, 300) for number in range(calls)))
-    assert peer.reading is reads_on
+    assert (len(statuses(peer.heard)) == 1 + calls) is at_once
     assert (len(statuses(await peer.settle())), peer.reading) == (1 + calls, True)
+
+
+@in_process
+async def test_reading_ahead_stops_at_a_quarter_of_the_budget_and_drops_no_call():
+    host = Host(buffered_bytes=400_000)
+    peer = channel(host, window=1 << 20)
+    peer.send(h2.number_frame(h2.WINDOW_UPDATE, 0, 1 << 20))
+    for first in range(1, 2000, 200):
+        peer.send(b"".join(call(number, 300) for number in range(first, first + 200, 2)))
+    assert (peer.reading, 100_000 < host.capacity.read_ahead_bytes < 150_000) == (False, True)
+    assert list(statuses(await finish(host, peer)).values()) == [(0, "")] * 1000
+
+
+@in_process
+async def test_a_short_queue_is_not_shed_however_many_lone_callers_pass_it():
+    host = Host(connections=400)
+    busy, lone = channel(host, window=1 << 20), [channel(host) for _ in range(300)]
+    busy.send(h2.number_frame(h2.WINDOW_UPDATE, 0, 1 << 20) + b"".join(call(n, 300) for n in range(1, 600, 2)))
+    for number in range(1, 12, 2):
+        for peer in lone:
+            peer.send(call(number, 1))
+        await asyncio.sleep(0)
+    assert list(statuses(await busy.settle()).values()) == [(0, "")] * 300
 
 
 @pytest.mark.parametrize(

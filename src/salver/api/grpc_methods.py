@@ -8,10 +8,12 @@ from salver.api.grpc_call import GrpcCall, Method, StreamHandler
 from salver.api.grpc_health import HEALTH, Health
 from salver.api.grpc_reflection import REFLECTION_PATHS, Reflection
 from salver.api.settings import ApiSettings
-from salver.errors import Code, SalverError, Unimplemented, clip
+from salver.errors import Code, SalverError, TooLarge, Unimplemented, clip
 from salver.serving.service import Service
+from salver.wire.limits import SizeLimit
 
-_MAX_OPEN_BYTES = 4096  # of a request that anyone may send
+_PROBE_LIMIT = SizeLimit(4096, "for a health check.")
+_OTHER_LIMIT = SizeLimit(4 << 20, "for a call that runs no model.")  # gRPC's own default
 
 
 class GrpcMethods:
@@ -25,17 +27,22 @@ class GrpcMethods:
         reflection = Reflection([*self.unary, *self.streams, *REFLECTION_PATHS], service.stopping)
         self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)
         self.inferences = frozenset(path for path, method in self.unary.items() if method.inference)
-        self.intake = service.intake
+        self.intake, self.max_waiting_requests = service.intake, service.settings.max_waiting_requests
+        self.ended = 0  # calls, so far
+        self._limits = {path: self._limit_for(path) for path in (*self.unary, *self.streams)}
 
-    def admit(self, call: GrpcCall) -> int:
-        """For a transport to call before it reads the request. Gives the size limit, or raises if it is refused."""
-        limit = self.settings.max_request_bytes
+    def _limit_for(self, path: str) -> SizeLimit:
+        limit = self.settings.grpc_request_limit or SizeLimit(self.settings.max_request_bytes)
+        if path in self.inferences:
+            return limit
+        return min(limit, _PROBE_LIMIT if self._access_to(path) is Access.ANYONE else _OTHER_LIMIT)
+
+    def admit(self, call: GrpcCall) -> SizeLimit:
+        """For a transport to call before it reads the request. Raises if it is refused."""
         try:
             if self.settings.token is not None or self.settings.admin_token is not None:
-                access = self._access_to(call.path)
-                authenticate(self.settings, call.headers.get(b"authorization", b""), access)
-                limit = _MAX_OPEN_BYTES if access is Access.ANYONE else limit
-            if call.path not in self.unary and call.path not in self.streams:
+                authenticate(self.settings, call.headers.get(b"authorization", b""), self._access_to(call.path))
+            if (limit := self._limits.get(call.path)) is None:
                 advice = " Pass --enable_grpc_healthcheck_service." if call.path == f"{HEALTH}Check" else ""
                 raise Unimplemented(f"This server has no method {clip(call.path)}.{advice}")
         except SalverError as error:
@@ -55,6 +62,11 @@ class GrpcMethods:
             answering = self.unary[call.path].handler(data, call)
             del data  # a queue counts only a request's tensors, so nothing may keep the rest while it waits
             reply = await answering
+            if (most := self.settings.grpc_send_bytes) is not None and len(reply) > most:
+                raise TooLarge(
+                    f"The reply is over {most:,} bytes, the limit (grpc.max_send_message_length in "
+                    "--grpc_channel_arguments). Ask for less at once."
+                )
             code = Code.OK
             return reply
         except Exception as failure:
@@ -79,7 +91,12 @@ class GrpcMethods:
         finally:
             self._record(call, started, code)
 
+    def count_shed(self, calls: int) -> None:
+        """They were refused unread, so their models are not known."""
+        self._service.metrics.shed_requests.add((), calls)
+
     def _record(self, call: GrpcCall, started: float, code: Code) -> None:
+        self.ended += 1
         if (method := self.unary.get(call.path)) and method.counted_as:
             self._service.count(call.model, call.version, method.counted_as, "GRPC", started, code)
         if self.settings.access_log:

@@ -2,16 +2,14 @@
 
 from salver.api.rest_messages import RestRequest
 from salver.api.settings import ApiSettings
-from salver.errors import TooLarge
 from salver.serving.intake import Intake
 from salver.wire.compression import inflate
+from salver.wire.limits import SizeLimit
 
 
-def check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise TooLarge(
-            f"The request is over {limit:,} bytes, the limit (--max_request_bytes). Send fewer rows at once."
-        )
+def check_size(size: int, limit: SizeLimit) -> None:
+    if size > limit.bytes:
+        raise limit.error()
 
 
 async def inflate_body(request: RestRequest, settings: ApiSettings, intake: Intake, deadline: float | None) -> None:

@@ -23,6 +23,7 @@ class Flag:
     choices: tuple[str, ...] = ()
     limits: tuple[float, float] = (-(2**63), 2**63 - 1)
     repeats: bool = False  # each use adds to a comma-separated list
+    memory_parts: int = 0  # if set, the default is no more than the spare memory divided by this
 
     def default_for(self, program: Program) -> Value:
         return self.serve_default if program is Program.SALVER and self.serve_default is not None else self.default
@@ -67,28 +68,28 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
         Flag("port", 8500, "gRPC port. 0 turns it off.", limits=_PORT),
         Flag("rest_api_port", 0, "REST port. 0 turns it off.", serve_default=8501, limits=_PORT),
         Flag("grpc_socket_path", "", "Also serve gRPC on this Unix socket."),
-        Flag("grpc_channel_arguments", "", "gRPC server options, as key=value,key=value. They select grpcio's server."),
-        Flag("grpc_transport", "auto", "gRPC server: auto for the fastest that the other flags allow, or grpcio.",
-             ours=True, choices=("auto", "grpcio")),
+        Flag("grpc_channel_arguments", "", "gRPC's message sizes, keepalive and connection limits, as key=value,..."),
         Flag("enable_serialization_as_tensor_content", False, "Write gRPC Predict replies as tensor_content."),
         Flag("rest_api_timeout_in_ms", 30_000, "Limit on a REST call's wait and run. 0 or less means none."),
         Flag("rest_api_enable_cors_support", False, "Add CORS headers that let any web page call the REST API."),
     ),
     "Limits": (
-        Flag("max_request_bytes", 2**31 - 1, "Largest request.", ours=True, limits=_BYTES),
-        Flag("max_inflated_bytes", 100 << 20, "Largest compressed request, once inflated.", ours=True, limits=_BYTES),
+        # Reading and answering JSON takes up to 31 times its size.
+        Flag("max_request_bytes", 2**31 - 1, "Largest request.", ours=True, limits=_BYTES, memory_parts=64),
+        Flag("max_inflated_bytes", 100 << 20, "Largest compressed request, once inflated.",
+             ours=True, limits=_BYTES, memory_parts=64),
         Flag("max_connections", 10_000, "Open connections. One more replaces an idle one, or else gets UNAVAILABLE.",
              ours=True, limits=_COUNT),
         Flag("max_buffered_bytes", 1 << 30, "Half-sent requests and unread replies, in all. Past it, the largest fail.",
-             ours=True, limits=(1 << 20, 2**63 - 1)),
+             ours=True, limits=(1 << 20, 2**63 - 1), memory_parts=8),
         Flag("max_stall_seconds", 60, "Longest that a caller may stall while it sends a request or reads a reply.",
              ours=True, limits=_COUNT),
         Flag("max_filled_bytes", 256 << 20, "What a request may grow by: repeated values, and 64 a string or list.",
-             ours=True, limits=(1 << 20, 2**40)),
+             ours=True, limits=(1 << 20, 2**40), memory_parts=8),
         Flag("max_waiting_requests", 1024, "Requests that may wait for one signature; more get UNAVAILABLE.",
              ours=True, limits=_COUNT),
         Flag("max_waiting_bytes", 1 << 30, "Size of the inputs that may wait for one signature; more get UNAVAILABLE.",
-             ours=True, limits=(1, 2**63 - 1)),
+             ours=True, limits=(1, 2**63 - 1), memory_parts=8),
         Flag("max_waiting_seconds", 30.0, "Longest expected wait for a run; a longer one gets UNAVAILABLE. 0 is none.",
              ours=True, limits=(0, 1e9)),
     ),
@@ -144,3 +145,4 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
 }
 # fmt: on
 FLAGS = {flag.name: flag for group in GROUPS.values() for flag in group}
+REMOVED = {"grpc_transport": "Leave it out: there is one gRPC server now, and it honours --grpc_channel_arguments."}

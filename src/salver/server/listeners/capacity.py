@@ -1,10 +1,12 @@
-"""What the listeners of one process share: places for connections, and memory."""
+"""What the listeners of one process share: places for connections, memory, and the time for refusals."""
 
 from operator import attrgetter
 from typing import Protocol
 
 from salver.errors import SalverError, Unavailable
 from salver.server.listeners.buffers import Budget
+from salver.server.listeners.pacing import Pacer
+from salver.wire.limits import OVERLOADED
 
 _IDLE_TICKS = 2  # so at least a second: a caller that is between two calls keeps its place
 
@@ -20,7 +22,8 @@ class Tenant(Protocol):
 class Capacity:
     def __init__(self, connections: int, leaving: int, buffered_bytes: int, stall_seconds: int) -> None:
         """`leaving` more connections may stay for a moment, to be told that there is no place for them."""
-        self.budget, self.stall_seconds = Budget(buffered_bytes), stall_seconds
+        self.budget, self.stall_seconds, self.pacer = Budget(buffered_bytes), stall_seconds, Pacer()
+        self.read_ahead_bytes, self.max_read_ahead_bytes = 0, buffered_bytes // 4  # no caller is dropped for these
         self.max_connections, self._max_leaving = connections, leaving
         self._placed: set[Tenant] = set()
         self._leaving: dict[Tenant, None] = {}  # oldest first
@@ -30,7 +33,7 @@ class Capacity:
         """The answer to each of its calls, if it gets no place."""
         if len(self._placed) >= self.max_connections:
             error = Unavailable(
-                f"The server has {self.max_connections:,} connections, the limit (--max_connections). "
+                f"{OVERLOADED}it has {self.max_connections:,} connections, the limit (--max_connections). "
                 "Try again, and share connections between calls."
             )
             idle = self._longest_idle()

@@ -1,20 +1,26 @@
 """gRPC calls on our own HTTP/2 connections."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from functools import lru_cache
+from time import monotonic
 
 from salver.api.access import as_salver_error
 from salver.api.grpc_call import GrpcCall, deadline_after, status_text
 from salver.api.grpc_methods import GrpcMethods
 from salver.api.sizes import check_size
-from salver.errors import InvalidArgument, SalverError
+from salver.errors import InvalidArgument, SalverError, TooLarge, Unavailable
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.buffers import gather
 from salver.server.listeners.connection import Owner
 from salver.server.listeners.errand import Errand
 from salver.server.listeners.http2 import Http2Connection
 from salver.server.listeners.http2_streams import Receiver, Stream, Streams
+from salver.server.listeners.pacing import DECODED_REFUSAL_SECONDS
+from salver.serving.admission import LoopOverflow, patience_of
 from salver.wire.grpc_framing import ENCODINGS, PREFIX, escaped_message, frame, timeout_seconds, unframe
 from salver.wire.header_blocks import encode_headers
+from salver.wire.limits import SizeLimit
 
 _START = encode_headers([(b":status", b"200"), (b"content-type", b"application/grpc")])
 _OK = encode_headers([(b"grpc-status", b"0")])
@@ -25,7 +31,7 @@ _WRONG_PORT_HTTP1 = (
 )
 _WRONG_PORT_HEADERS = encode_headers([(b":status", b"415"), (b"content-type", b"application/json")])
 _SMALL_COMPRESSED_BYTES = 1024  # this inflates to 1 MB at most, which is quick enough for the event loop
-_MAX_STREAMED_BYTES = 1 << 20  # waiting to be read or sent; only reflection and health checks stream
+_MAX_UNSENT_BYTES = 1 << 20  # of a stream's replies; only reflection and health checks stream
 
 
 class GrpcOverHttp2:
@@ -33,14 +39,27 @@ class GrpcOverHttp2:
 
     not_http2 = _WRONG_PORT_HTTP1
 
-    def __init__(self, methods: GrpcMethods) -> None:
-        self._methods = methods
+    def __init__(self, methods: GrpcMethods, arguments: ChannelArguments) -> None:
+        self._methods, self._arguments = methods, arguments
+        self._inference_paths = {path.encode() for path in methods.inferences}
+        self.max_waiting_calls = methods.max_waiting_requests
+        self._overflow = self.refusal(LoopOverflow.past(self.max_waiting_calls))
 
     def connect(self, owner: Owner) -> Http2Connection:
-        return Http2Connection(owner, self)
+        return Http2Connection(owner, self, self._arguments)
 
     def refusal(self, error: SalverError) -> bytes:
         return _START + _status(error)
+
+    def calls_ended(self) -> int:
+        return self._methods.ended
+
+    def may_shed(self, headers: Mapping[bytes, bytes]) -> bool:
+        return headers[b":path"] in self._inference_paths
+
+    def shed(self, count: int) -> bytes:
+        self._methods.count_shed(count)
+        return self._overflow
 
     def open(self, streams: Streams, stream: Stream) -> Receiver | None:
         methods, headers = self._methods, stream.headers
@@ -63,7 +82,9 @@ class GrpcOverHttp2:
 class _Call:
     __slots__ = ("_call", "_chunks", "_limit", "_methods", "_size", "_stream", "_streams", "_work")
 
-    def __init__(self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: int) -> None:
+    def __init__(
+        self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: SizeLimit
+    ) -> None:
         self._methods, self._streams, self._stream, self._call, self._limit = methods, streams, stream, call, limit
         self._chunks: list[bytes] = []
         self._size = 0
@@ -84,10 +105,15 @@ class _Call:
 
     async def _inflated(self, framed: bytes) -> bytes:
         encoding = self._call.headers.get(b"grpc-encoding", b"")
-        limit = min(self._limit, self._methods.settings.max_inflated_bytes)
-        if len(framed) < _SMALL_COMPRESSED_BYTES:
-            return unframe(framed, encoding, limit)
-        return await self._methods.intake.run(unframe, len(framed), self._call.deadline, framed, encoding, limit)
+        limit = min(self._limit.bytes, self._methods.settings.max_inflated_bytes)
+        try:
+            if len(framed) < _SMALL_COMPRESSED_BYTES:
+                return unframe(framed, encoding, limit)
+            return await self._methods.intake.run(unframe, len(framed), self._call.deadline, framed, encoding, limit)
+        except TooLarge:
+            if limit < self._methods.settings.max_inflated_bytes:
+                raise self._limit.error() from None
+            raise
 
 
 class _UnaryCall(_Call):
@@ -115,32 +141,46 @@ class _UnaryCall(_Call):
 
     async def _answer(self) -> None:
         try:
-            check_size(self._size - PREFIX.size, self._limit)
+            if self._size - PREFIX.size > self._limit.bytes:
+                raise self._limit.error()
             data = b"".join(self._chunks)
             self._chunks.clear()
             data = await self._inflated(data) if data and data[0] else unframe(data, b"", 0)
             answering = self._methods.answer(data, self._call)
             del data
             reply = frame(await answering)
+        except Unavailable as error:
+            if isinstance(error, LoopOverflow) and self._work is None:  # so its read is still being parsed
+                self._streams.shed = self._streams.shed or []
+            self._refuse(_status(error))
         except (SalverError, MemoryError) as error:
             self._end(_status(as_salver_error(error)))
         else:
             self._streams.send(self._stream, _START, reply, _OK)
+
+    def _refuse(self, trailers: bytes) -> None:
+        pause = self._streams.connection.capacity.pacer.pause_for(DECODED_REFUSAL_SECONDS)
+        if pause := min(pause, patience_of(self._call.deadline, monotonic()) / 2):
+            asyncio.get_running_loop().call_later(pause, self._end, trailers)
+        else:
+            self._end(trailers)
 
 
 class _StreamingCall(_Call):
     __slots__ = ("_arrived", "_pending")
     lasting = True
 
-    def __init__(self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: int) -> None:
+    def __init__(
+        self, methods: GrpcMethods, streams: Streams, stream: Stream, call: GrpcCall, limit: SizeLimit
+    ) -> None:
         super().__init__(methods, streams, stream, call, limit)
         self._pending, self._arrived = bytearray(), asyncio.Event()
 
     def received(self, data: bytes, ended: bool) -> None:
         self._pending += data
         self._arrived.set()
-        if len(self._pending) > _MAX_STREAMED_BYTES:
-            self.fail(InvalidArgument(f"Over {_MAX_STREAMED_BYTES:,} bytes, the limit, wait on this stream."))
+        if len(self._pending) > PREFIX.size + self._limit.bytes:  # several messages count together, until they are read
+            self.fail(self._limit.error())
         elif self._work is None:
             self._work = asyncio.create_task(self._answer())
             self._streams.send(self._stream, _START)
@@ -156,7 +196,7 @@ class _StreamingCall(_Call):
         try:
             async for reply in self._methods.stream(self._messages(), self._call):
                 self._streams.send(self._stream, data=frame(reply))
-                if len(self._stream.unsent) > _MAX_STREAMED_BYTES:
+                if len(self._stream.unsent) > _MAX_UNSENT_BYTES:
                     raise InvalidArgument("The caller does not read this stream's replies.")
         except SalverError as error:
             self._end(_status(error))
@@ -181,7 +221,11 @@ class _StreamingCall(_Call):
 
 
 def _status(error: SalverError) -> bytes:
-    message = escaped_message(status_text(error))
+    return _trailers(error.code, status_text(error))
+
+
+@lru_cache(maxsize=256)  # a flood's refusals are alike
+def _trailers(code: int, text: str) -> bytes:
     return encode_headers(
-        [(b"grpc-status", b"%d" % error.code), (b"grpc-message", message), (b"grpc-accept-encoding", ENCODINGS)]
+        [(b"grpc-status", b"%d" % code), (b"grpc-message", escaped_message(text)), (b"grpc-accept-encoding", ENCODINGS)]
     )

@@ -16,7 +16,9 @@ from salver.errors import InvalidArgument, SalverError
 from salver.server.listeners.buffers import HEADER_OVERHEAD, REQUEST_OVERHEAD, Hold, gather
 from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
 from salver.server.listeners.errand import Errand
+from salver.server.listeners.pacing import DECODED_REFUSAL_SECONDS
 from salver.wire.header_blocks import MAX_HEADER_BYTES
+from salver.wire.limits import SizeLimit
 
 # Longer than the idle limits of common load balancers, so that they never reuse a connection as it closes.
 _KEEP_ALIVE_SECONDS = 620
@@ -32,7 +34,7 @@ class Http1Connection(Connection):
     def __init__(self, owner: Owner, api: RestApi) -> None:
         super().__init__(owner, _KEEP_ALIVE_SECONDS)
         self._api, self._parser = api, httptools.HttpRequestParser(self)
-        self._limit = api.settings.max_request_bytes
+        self._limit = SizeLimit(api.settings.max_request_bytes)
         self._unread, self._target, self._headers = b"", b"", dict[bytes, bytes]()
         self._head_bytes = 0  # of the pieces in a row that held only headers, trailers or chunk extensions
         self._request: RestRequest | None = None  # once its headers are in
@@ -103,12 +105,12 @@ class Http1Connection(Connection):
     def on_body(self, chunk: bytes) -> None:
         if self._chunks:
             gather(self._chunks, chunk)
-        else:
+        elif self._request is not None and self._request.takes_body:
             self._chunks.append(chunk)
         self._body_bytes += len(chunk)
         self._head_bytes = 0
-        if self._body_bytes > self._limit:
-            check_size(self._body_bytes, self._limit)
+        if self._body_bytes > self._limit.bytes:
+            raise self._limit.error()
 
     def on_message_complete(self) -> None:
         request, parser = self._request, self._parser
@@ -152,7 +154,8 @@ class Http1Connection(Connection):
     def _weigh(self) -> None:
         size = sum(REQUEST_OVERHEAD + len(turn[0].body) for turn in self._line if isinstance(turn, tuple))
         if self._target:
-            size += REQUEST_OVERHEAD + HEADER_OVERHEAD * len(self._headers) + self._head_bytes + self._body_bytes
+            size += REQUEST_OVERHEAD + HEADER_OVERHEAD * len(self._headers) + self._head_bytes
+            size += self._body_bytes if self._chunks else 0
         if not self._hold.size:  # the time that it was idle does not count against a new request
             self.quiet = 0
         self.capacity.budget.resize(self._hold, size)
@@ -176,6 +179,9 @@ class Http1Connection(Connection):
 
     async def _answer(self, request: RestRequest, header: bytes) -> None:
         status, headers, body = await self._api.answer(request)
+        if status == 503 and request.takes_body and (pause := self.capacity.pacer.pause_for(DECODED_REFUSAL_SECONDS)):
+            request.body = b""
+            await asyncio.sleep(pause)
         self._answering, self.quiet = False, 0
         if self.transport.is_closing():
             return

@@ -11,61 +11,97 @@ from time import monotonic
 from typing import Protocol
 
 from salver.errors import SalverError, Unavailable
+from salver.server.channel_arguments import ChannelArguments
 from salver.server.listeners.connection import TURN_SECONDS, Connection, Owner
 from salver.server.listeners.http2_streams import Receiver, Stream, Streams
+from salver.server.listeners.http2_timers import KEEPALIVE, Timers
+from salver.server.listeners.pacing import UNREAD_REFUSAL_SECONDS
+from salver.server.listeners.read_ahead import ReadAhead
 from salver.wire import http2_frames as h2
 from salver.wire.header_blocks import MAX_HEADER_BYTES, HeaderDecoder, is_request
 from salver.wire.http2_frames import END_HEADERS, END_STREAM, MAX_FRAME_BYTES, Reason, Violation, frame
+from salver.wire.limits import OVERLOADED
 
-MAX_STREAMS = 4096
 MAX_IDLE_FRAMES = 10_000  # in a second with no new call. Resets do not count: a burst of expired deadlines is no abuse
 _WINDOW = 1 << 30  # requests are taken in as they come, and limited by their size, so this only has to be ample
-_WELCOME = h2.settings_frame(
-    {
-        h2.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
-        h2.INITIAL_WINDOW_SIZE: h2.MAX_WINDOW,
-        h2.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
-    }
-) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW)
 _FAREWELL = b"farewell"
 _PREFACE_SECONDS = 120
 _BYTES_BETWEEN_LOOKS = 256  # at the clock, which a small call thus never pays for
-# Each look may stand for a call that is still to be answered. Unless it is paused, libuv reads a busy socket 32 times.
-LOOKS_A_TURN = 32
+LOOKS_A_TURN = 32  # each may stand for a call that is still to be answered
 
 
 class Application(Protocol):
     not_http2: bytes  # the whole reply to a peer that speaks something else
+    max_waiting_calls: int
 
     def open(self, streams: Streams, stream: Stream) -> Receiver | None: ...
 
     def refusal(self, error: SalverError) -> bytes:
         """One encoded block, which is all of the reply."""
 
+    def calls_ended(self) -> int:
+        """On all connections, so far."""
+
+    def may_shed(self, headers: Mapping[bytes, bytes]) -> bool: ...
+
+    def shed(self, count: int) -> bytes:
+        """The reply to so many calls that are refused unread."""
+
 
 class Http2Connection(Connection):
-    def __init__(self, owner: Owner, application: Application) -> None:
+    def __init__(self, owner: Owner, application: Application, arguments: ChannelArguments) -> None:
         super().__init__(owner, _PREFACE_SECONDS)
+        self._max_streams, self._timers = arguments.max_streams, Timers(self, arguments)
         self._application, self._decoder, self._streams = application, HeaderDecoder(), Streams(self)
         self._open, self._changed = self._streams.open, self._streams.changed
         self._unread, self._greeted, self._winding_down = b"", False, False
         self._partial_block: tuple[int, int, bytearray] | None = None  # stream, flags, and the block so far
         self._checked_headers: Mapping[bytes, bytes] | None = None  # the decoder gives the same object again
-        self._last_stream = self._unacknowledged = 0
+        self.last_stream = self._unacknowledged = 0
         self._idle_frames = self._idle_since_stream = 0
+        self._ahead = ReadAhead(self.capacity)
 
     def data_received(self, data: bytes) -> None:
+        ahead = self._ahead
+        if not ahead.reads:
+            if rest := self._parse(data):
+                ahead.put_back(rest, self._application.calls_ended())
+            elif not self.congested:
+                return
+        elif data:
+            ahead.add(data, self._application.calls_ended())
+        elif not self.congested:
+            self._catch_up()
+        if ahead.reads and not self.congested:
+            self.ask_for_a_turn()
+        if (self.congested or ahead.is_full()) and not self.is_ending():  # a peer that reads no answers gets no more
+            self.transport.pause_reading()
+
+    def _catch_up(self) -> None:
+        """Calls are shed only if the queue is too long, and they have really waited for that many."""
+        ahead, application, last_stream = self._ahead, self._application, self.last_stream
+        waiting, (data, ended) = ahead.calls_waiting(), ahead.take()
+        if min(waiting, application.calls_ended() - ended) > application.max_waiting_calls:
+            self._streams.shed = []
+        if rest := self._parse(data):
+            ahead.put_back(rest, ended)
+        if calls := (self.last_stream - last_stream) // 2:
+            ahead.bytes_a_call = max(1, len(data) - len(rest)) / calls
+
+    def _parse(self, data: bytes) -> bytes:
+        """Gives what is left when the connection's turn ends."""
         if self._unread:
             data = self._unread + data
-        position, size = 0 if self._greeted else self._greet(data), len(data)
+        position, size, rest = 0 if self._greeted else self._greet(data), len(data), b""
         next_look, turn_ends, looks = _BYTES_BETWEEN_LOOKS, 0.0, 0
         try:
             while size - position >= h2.HEAD_BYTES and self._greeted:
                 if position > next_look:
                     next_look, now, looks = position + _BYTES_BETWEEN_LOOKS, monotonic(), looks + 1
-                    if now > (turn_ends := turn_ends or now + TURN_SECONDS) or looks > LOOKS_A_TURN:
-                        self.transport.pause_reading()
-                        self.ask_for_a_turn()
+                    if now > (turn_ends := turn_ends or now + TURN_SECONDS) or (
+                        looks > LOOKS_A_TURN and self._streams.shed is None
+                    ):
+                        rest, position = data[position:], size
                         break
                 word, flags, number = h2.HEAD.unpack_from(data, position)
                 length, start = word >> 8, position + h2.HEAD_BYTES
@@ -76,18 +112,32 @@ class Http2Connection(Connection):
                 position = start + length
                 self._on_frame(word & 255, flags, number & h2.STREAM_MASK, data[start:position])
         except Violation as violation:
-            return self._go_away(violation.reason, str(violation))
+            self._go_away(violation.reason, str(violation))
+            return b""
         self._unread = data[position:]
         if self._changed:
             self._streams.weigh_changed()
-        if self.congested and not self.is_ending():  # a peer that does not read its answers gets no more
-            self.transport.pause_reading()
-        return None
+        if self._streams.shed is not None:
+            self._refuse_shed()
+        return rest
+
+    def _refuse_shed(self) -> None:
+        shed, self._streams.shed = self._streams.shed, None
+        if shed:
+            pause = self.capacity.pacer.pause_for(len(shed) * UNREAD_REFUSAL_SECONDS)
+            reply = self._application.shed(len(shed))
+            asyncio.get_running_loop().call_later(pause, self._streams.answer_unopened, shed, reply)
 
     def _greet(self, data: bytes) -> int:
         if data.startswith(h2.PREFACE):
             self._greeted, self.idle_seconds = True, math.inf  # a gRPC client keeps its channel for as long as it likes
-            self.write(_WELCOME)
+            settings = {
+                h2.MAX_CONCURRENT_STREAMS: self._max_streams,
+                h2.INITIAL_WINDOW_SIZE: h2.MAX_WINDOW,
+                h2.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
+            }
+            self.write(h2.settings_frame(settings) + h2.number_frame(h2.WINDOW_UPDATE, 0, _WINDOW))
+            self._timers.start()
             return len(h2.PREFACE)
         if not h2.PREFACE.startswith(data):
             self.hang_up(self._application.not_http2)
@@ -131,15 +181,17 @@ class Http2Connection(Connection):
             raise Violation(str(error), Reason.COMPRESSION_ERROR) from None
         if not number & 1:
             raise Violation("a client's streams have odd numbers")
-        if number <= self._last_stream:
+        if number <= self.last_stream:
             return self._on_trailers(number, flags, headers)
-        self._last_stream, self.quiet, streams = number, 0, self._streams
+        self.last_stream, self.quiet, streams = number, 0, self._streams
         if headers is not self._checked_headers:
             if not is_request(headers):
                 return self.write(h2.number_frame(h2.RST_STREAM, number, Reason.PROTOCOL_ERROR))
             self._checked_headers = headers
-        if self.refusal is not None or streams.closing or len(self._open) >= MAX_STREAMS:
+        if self.refusal is not None or streams.closing or len(self._open) >= self._max_streams:
             return self._turn_away(number)
+        if streams.shed is not None and self._application.may_shed(headers):
+            return streams.shed.append(number)
         stream = self._open[number] = Stream(number, streams.initial_window, headers)
         self._changed.add(stream)
         if flags & END_STREAM:
@@ -153,7 +205,8 @@ class Http2Connection(Connection):
         if self._streams.closing:
             return self.write(h2.number_frame(h2.RST_STREAM, number, Reason.REFUSED_STREAM))
         error = self.refusal or Unavailable(
-            f"This connection has {MAX_STREAMS} calls, the limit. Open another channel."
+            f"{OVERLOADED}this connection has {self._max_streams} calls, the limit (grpc.max_concurrent_streams). "
+            "Open another channel."
         )
         self._streams.turn_away(number, self._application.refusal(error))
         return None if self.refusal is None else self.wind_down()
@@ -187,7 +240,7 @@ class Http2Connection(Connection):
                 receiver.received(data, ended)
 
     def _require_opened(self, number: int) -> None:
-        if number > self._last_stream or not number & 1:
+        if number > self.last_stream or not number & 1:
             raise Violation(f"stream {number} was never opened")
 
     def _on_control(self, kind: int, flags: int, number: int, payload: bytes) -> None:
@@ -200,6 +253,8 @@ class Http2Connection(Connection):
             self.write(frame(kind, h2.ACK, 0, payload))
         elif kind == h2.PING and payload == _FAREWELL and self._winding_down:
             self._name_last_stream()
+        elif kind == h2.PING and payload == KEEPALIVE:
+            self._timers.await_next_ping()
         elif kind == h2.SETTINGS and not flags & h2.ACK:
             if (window := h2.initial_window_in(payload)) is not None:
                 self._streams.set_initial_window(window)
@@ -219,8 +274,8 @@ class Http2Connection(Connection):
 
     def _count_idle_frame(self) -> None:
         """Of the kinds that cost us work and bring no call nearer to its end (section 10.5)."""
-        if self._idle_since_stream != self._last_stream:
-            self._idle_frames, self._idle_since_stream = 0, self._last_stream
+        if self._idle_since_stream != self.last_stream:
+            self._idle_frames, self._idle_since_stream = 0, self.last_stream
         self._idle_frames += 1
         if self._idle_frames > MAX_IDLE_FRAMES:
             raise Violation(f"over {MAX_IDLE_FRAMES} frames a second that carry no call", Reason.ENHANCE_YOUR_CALM)
@@ -228,6 +283,9 @@ class Http2Connection(Connection):
     def resume_writing(self) -> None:
         super().resume_writing()
         asyncio.get_running_loop().call_soon(self._streams.flush)
+
+    def has_calls(self) -> bool:
+        return bool(self._open or self._ahead.reads)
 
     def is_busy(self) -> bool:
         return self._streams.is_any_being_answered()
@@ -245,7 +303,7 @@ class Http2Connection(Connection):
         return self._go_away(Reason.NO_ERROR, str(error))
 
     def _go_away(self, reason: Reason, text: str) -> None:
-        self.hang_up(h2.goaway_frame(self._last_stream, reason, text))
+        self.hang_up(h2.goaway_frame(self.last_stream, reason, text))
         self._forget()
 
     def wind_down(self) -> None:
@@ -259,7 +317,7 @@ class Http2Connection(Connection):
 
     def _name_last_stream(self) -> None:
         if not self._streams.closing:
-            self.write(h2.goaway_frame(self._last_stream, Reason.NO_ERROR))
+            self.write(h2.goaway_frame(self.last_stream, Reason.NO_ERROR))
             self._streams.close_when_done()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -267,6 +325,8 @@ class Http2Connection(Connection):
         self._forget()
 
     def _forget(self) -> None:
+        self._timers.stop()
+        self._ahead.clear()
         self._unread, self._partial_block = b"", None
         for stream in list(self._open.values()):
             self._streams.abandon(stream)

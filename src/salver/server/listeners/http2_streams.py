@@ -63,6 +63,7 @@ class Streams:
         self.initial_window = self._window = h2.DEFAULT_WINDOW
         self.closing = False  # no more are opened, and the connection ends with the last
         self.changed: set[Stream] = set()  # those to weigh at the end of this read
+        self.shed: list[int] | None = None  # if set, the rest of this read's calls are refused, and listed here
         self._ready: dict[int, Stream] = {}  # those with something unsent that their own windows allow, in turn
         self._waiting: set[Stream] = set()
         self._quiet = 0  # seconds since any of those moved
@@ -147,6 +148,11 @@ class Streams:
         block, self._block_prefix = self._block_prefix + block, b""
         reply = frame(h2.HEADERS, END_HEADERS | END_STREAM, number, block)
         self._write(reply + h2.number_frame(h2.RST_STREAM, number, Reason.REFUSED_STREAM))
+
+    def answer_unopened(self, numbers: list[int], block: bytes) -> None:
+        """With no reset, since gRPC's clients would send each call again at once."""
+        start = len(block) << 8 | h2.HEADERS
+        self._write(b"".join([_head(start, END_HEADERS | END_STREAM, number) + block for number in numbers]))
 
     def reset(self, stream: Stream, reason: Reason) -> None:
         self._write(h2.number_frame(h2.RST_STREAM, stream.id, reason))
