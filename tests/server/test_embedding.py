@@ -287,7 +287,7 @@ def test_a_token_a_size_limit_and_the_console_apply(mount, models, tmp_path):
     [
         ({"port": 8500}, "Your ASGI server does the listening"),
         ({"ssl_config_file": "ssl.pbtxt"}, "Give it the keys"),
-        ({"grpc_transport": "grpcio"}, "only REST"),
+        ({"grpc_socket_path": "socket"}, "only REST"),
         ({"workers": 2}, "starts the processes"),
         ({"version": 3}, "give its folder as the path"),
         ({"enable_bathcing": True}, "Did you mean enable_batching"),

@@ -18,7 +18,6 @@ from tests.server.support import (
     MODEL_SERVER,
     NO_PROXY,
     PREDICT,
-    TRANSPORTS,
     Gate,
     Identity,
     as_version_1,
@@ -110,10 +109,9 @@ def test_a_signal_while_it_waits_for_a_model(tmp_path, number):
         assert "Traceback" not in server.log
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
-def test_sigterm_goes_unready_and_finishes_the_calls_in_flight(tmp_path, transport):
+def test_sigterm_goes_unready_and_finishes_the_calls_in_flight(tmp_path):
     over_grpc, over_rest = Gate(tmp_path / "grpc"), Gate(tmp_path / "rest")
-    flags = [Gate.write_model(tmp_path), f"--grpc_transport={transport}", "--tensorflow_session_parallelism=4"]
+    flags = [Gate.write_model(tmp_path), "--tensorflow_session_parallelism=4"]
     with ThreadPoolExecutor() as pool, Server(*flags) as server:
         watch = HealthStub(server.channel).Watch(HealthCheckRequest(), timeout=PATIENCE)
         assert next(watch).status == HealthCheckResponse.SERVING

@@ -89,12 +89,12 @@ def test_reloads_status_and_metrics_stay_coherent_through_a_death(pair, tmp_path
         assert pair.http.get(f"/v1/models/{name}").json()["model_version_status"][0]["state"] == state
 
 
-def test_workers_share_grpcios_port_and_finish_their_calls(tmp_path):
+def test_workers_share_a_port_and_finish_their_calls(tmp_path):
     Gate.write_model(tmp_path / "models")
     write_model(tmp_path / "models/counter", COUNTER, ["x"], "stored", "DT_FLOAT")
     (tmp_path / "models/assorted").symlink_to(ASSORTED)
     gate = Gate(tmp_path)
-    with ThreadPoolExecutor() as pool, Server(tmp_path / "models", "--workers=2", "--grpc_transport=grpcio") as server:
+    with ThreadPoolExecutor() as pool, Server(tmp_path / "models", "--workers=2") as server:
         eventually(lambda: "Serving assorted" in server.log)
         predict_on_new_connections(server, "assorted")
         eventually(lambda: "Version 1 of counter changes its own state" in server.log)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from salver.server.embedded_app import EmbeddedApp
 
 _GRPC_FLAGS = (
-    "grpc_socket_path", "grpc_channel_arguments", "grpc_transport", "use_alts_credentials",
+    "grpc_socket_path", "grpc_channel_arguments", "use_alts_credentials",
     "enable_grpc_healthcheck_service", "enable_serialization_as_tensor_content",
 )  # fmt: skip
 # Ignoring one of these could leave a server open where its operator thinks it closed.
