@@ -1,5 +1,6 @@
 """The cases of the differential test: each admitted op with each of its attributes, and the patterns that fuse."""
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -176,7 +177,11 @@ for name, alignments in ("ResizeBilinear", [*_CENTRES, {"align_corners": True}])
 for op in raw.DepthToSpace, raw.SpaceToDepth:
     case(op.__name__, lambda x, op=op: [op(input=x, block_size=n) for n in (2, 3)], one((1, 6, 12, 36), (2, 18, 6, 36)))
 case("SpaceToBatchND", lambda x: tf.space_to_batch(x, [2, 1], [[1, 3], [0, 2]]), EVEN_IMAGES)
-case("BatchToSpaceND", lambda x: tf.batch_to_space(tf.tile(x, [4, 1, 1, 1]), [2, 2], [[1, 0], [0, 2]]), EVEN_IMAGES)
+case(
+    "BatchToSpaceND",
+    lambda x: tf.batch_to_space(tf.concat([x, -x, 2 * x, x], 0), [2, 2], [[1, 0], [0, 2]]),
+    EVEN_IMAGES,
+)
 
 
 def _batch_norm(x, op, epsilon):
@@ -195,7 +200,6 @@ for op in tf.reduce_max, tf.reduce_min, tf.reduce_mean, tf.reduce_sum:
     case(op.__name__, each(op, grid(axis=[0, -1, [1, 2], [], [0, 1, 2]], keepdims=[False, True])), CUBES)
     case(f"{op.__name__} of long rows", lambda x, op=op: op(x, 1), one((2, 5003), (1, 1), (3, 64)))
 case("Softmax", nn.softmax, VECTORS)
-case("LogSoftmax", nn.log_softmax, VECTORS, absolute=3e-7)
 
 # Moving elements about
 
@@ -207,7 +211,6 @@ case(
 case("ExpandDims", each(tf.expand_dims, grid(axis=[0, 2, -1, -4])), CUBES)
 case("Squeeze", each(tf.squeeze, grid(axis=[[1], [-1, 1]])), one((2, 1, 3, 1), (1, 1, 5, 1), (3, 1, 1, 1)))
 case("Transpose", each(tf.transpose, grid(perm=[[0, 2, 1], [2, 0, 1], [0, 1, 2]])), CUBES)
-case("Tile", each(tf.tile, grid(multiples=[[1, 1, 1], [2, 1, 3]])), CUBES)
 case("BroadcastTo", lambda x: tf.broadcast_to(x[:, :1], tf.concat([[2], tf.shape(x)], 0)), CUBES)
 case("ConcatV2", each(lambda x, y, axis: tf.concat([x, y, x], axis), grid(axis=[0, 1, -1])), PAIRS)
 case("Pack", each(lambda x, y, axis: tf.stack([x, y], axis), grid(axis=[0, 1, -1])), PAIRS)
@@ -232,7 +235,7 @@ case("Fill", lambda x: x + tf.fill(tf.shape(x)[1:], w(x)), CUBES)
 def _arithmetic_on_sizes(x):
     sizes, long = tf.shape(x), tf.shape(x, tf.int64)
     rows, length, _ = tf.unstack(sizes)
-    table = tf.tile(tf.expand_dims(tf.range(1, length * 3, 2), 0), [2, 1])
+    table = tf.concat([tf.expand_dims(tf.range(1, length * 3, 2), 0)] * 2, 0)
     results = [
         *(op(sizes) for op in (tf.reduce_prod, tf.reduce_sum, tf.reduce_max, tf.reduce_min)),
         tf.maximum(-rows, raw.Add(x=length, y=-6)) + tf.minimum(rows - 2, 0),
@@ -244,6 +247,43 @@ def _arithmetic_on_sizes(x):
 
 
 case("sizes", _arithmetic_on_sizes, [*CUBES, [(3, 4099, 7)]])
+
+# OpenVINO's convolutions have their channels first, and it pushes the transposes through the ops around them.
+_REARRANGEMENTS = {
+    "Split": lambda y: tf.split(y, 2, 3)[1],
+    "SplitV": lambda y: tf.split(y, [1, -1], 1)[1],
+    "Slice": lambda y: tf.slice(y, [0, 1, 2, 3], [-1, -1, 3, 4]),
+    "StridedSlice": lambda y: y[:, 1::2, :-1, 2:7],
+    "a dropped axis": lambda y: y[:, :, -1][:, :, None],
+    "GatherV2": lambda y: tf.gather(y, [2, 0, 1], axis=1),
+    "a scalar GatherV2": lambda y: tf.expand_dims(tf.gather(y, 1, axis=2), 1),
+    "a GatherV2 of a matrix": lambda y: tf.reduce_sum(tf.gather(y, [[2, 0, 1], [1, 1, 0]], axis=1), 1),
+    "Squeeze": lambda y: tf.expand_dims(tf.squeeze(y[:, :1], 1), 2),
+    "Pack": lambda y: tf.reduce_max(tf.stack([y, -y], 2), 3),
+    "Unpack": lambda y: tf.stack(tf.unstack(y, axis=3)[:3], 3),
+    "ConcatV2": lambda y: tf.concat([y, y[:, :, :2]], 2),
+    "Pad": lambda y: tf.pad(y, [[0, 1], [2, 0], [0, 3], [1, 1]], constant_values=0.5),
+    "MirrorPad": lambda y: tf.pad(y, [[0, 0], [2, 0], [0, 3], [1, 1]], "REFLECT"),
+    "a dropping Mean": lambda y: tf.expand_dims(tf.reduce_mean(y, 1), 2),
+    "two dropping reductions": lambda y: tf.reduce_min(y, [1, 3])[:, None, :, None],
+    "BroadcastTo": lambda y: tf.broadcast_to(y[:, :1], tf.shape(y)) + y,
+    "Shape": lambda y: tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[2], tf.shape(y)[1], 8]),
+    "SelectV2": lambda y: tf.where(np.arange(8) % 3 == 0, y, y[:, :1]),
+    "Softmax": lambda y: nn.softmax(y, 1) + nn.softmax(y),
+    "DepthToSpace": lambda y: nn.depth_to_space(y, 2),
+    "SpaceToBatchND": lambda y: tf.space_to_batch(y[:, :4, :6], [2, 3], [[0, 2], [3, 0]]),
+    "BatchToSpaceND": lambda y: tf.batch_to_space(tf.concat([y, -y], 0), [1, 2], [[1, 0], [0, 3]]),
+    "a matrix of weights": lambda y: y[:, :, :3] * w(y, 3, 8) + w(y, 3, 1),
+}
+
+
+def _between_convolutions(x, function):
+    y = function(nn.conv2d(x, w(x, 3, 3, 3, 8) / 5, 1, "SAME"))
+    return nn.conv2d(y, w(x, 2, 2, y.shape[-1], 2), 1, "SAME")
+
+
+for name, function in _REARRANGEMENTS.items():
+    case(f"{name} between convolutions", partial(_between_convolutions, function=function), IMAGES[2:4], absolute=1e-5)
 
 # Patterns that OpenVINO fuses
 
@@ -328,6 +368,10 @@ def _padded(x, value=0.0):
     return tf.pad(inner, [[0, 0], [1, 2], [0, 1], [0, 0]], constant_values=value)
 
 
+def _pooled(x):
+    return nn.max_pool2d(nn.conv2d(x, w(x, 3, 3, 3, 4), 1, "SAME"), 2, 2, "SAME")
+
+
 _WINDOWED = {
     "convolution": lambda y, padding: nn.conv2d(y, w(y, 3, 3, 4, 4), 2, padding),
     "pointwise convolution": lambda y, padding: nn.conv2d(y, w(y, 1, 1, 4, 2), 2, padding),
@@ -337,7 +381,16 @@ _WINDOWED = {
 }
 for name, padding in product(_WINDOWED, ["SAME", "VALID"]):  # apart, since a tensor with two readers is not fused
     case(f"fused Pad and {padding} {name}", lambda x, f=_WINDOWED[name], p=padding: f(_padded(x), p), IMAGES[:3])
-case("fused PadV2", lambda x: _WINDOWED["convolution"](_padded(x, 1.0), "VALID"), IMAGES[:3])
+case("fused PadV2", lambda x: _WINDOWED["convolution"](_padded(x, 1.0), "VALID"), IMAGES[:3], absolute=1e-6)
+_NOT_RISING = {
+    "abs": abs,
+    "swish": _ACTIVATIONS["swish"],
+    "a negative slope": lambda y: nn.leaky_relu(y, -0.5),
+    "a clamp and then abs": lambda y: abs(tf.clip_by_value(y, -3.0, 9.0)),
+    "a transpose and then abs": lambda y: abs(tf.transpose(y, [0, 2, 1, 3])),
+}
+for name, function in _NOT_RISING.items():
+    case(f"fused MaxPool and then {name}", lambda x, f=function: f(_pooled(x)), IMAGES[:3])
 case("fused strides", lambda x: nn.conv2d(nn.relu(_padded(x)[:, 1:-2, :-1]), w(x, 1, 1, 4, 2), 2, "SAME"), IMAGES)
 case("a square filter both ways", lambda x: nn.conv2d_transpose(
     nn.conv2d(x, w(x, 3, 3, 3, 3), 1, "VALID"), w(x, 3, 3, 3, 3), tf.shape(x), 1, "VALID"

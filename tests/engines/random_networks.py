@@ -73,6 +73,9 @@ def rearrange(r, x):
             lambda: tf.pad(x, paddings, r.choice(["CONSTANT", "SYMMETRIC"])),
             lambda: tf.transpose(x, [0, 2, 1, 3]),
             lambda: x[:, cut, ::-1],
+            lambda: nn.log_softmax(x, r.randint(1, 3)),
+            lambda: tf.tile(x, [1, 2, 1, 1]),
+            lambda: tf.reduce_mean(x, r.randint(1, 2))[:, None],
             lambda: x[:, :, -1][:, None],
             lambda: tf.concat([x, activation(r, x)], r.choice([1, 3])),
             lambda: tf.reshape(x, [tf.shape(x)[0], -1, 1, x.shape[-1]]),
@@ -112,7 +115,7 @@ def activation(r, x):
 
 
 _LAYERS = [*[convolution, activation] * 3, depthwise, u_net, dense, attention, pool, resize, rearrange, normalize]
-_LAYERS += [rearrange, residual]
+_LAYERS += [rearrange, residual, pool]
 _HEADS = [
     lambda x: x,
     lambda x: nn.softmax(tf.reduce_mean(x, [1, 2])),
@@ -143,7 +146,7 @@ def engines_that_answered(seed, folder):
     shapes = [(stated[0] or rows, 19, 20, 3) for rows in (1, 2)] if fixed else shapes
     try:
         model = Forced(folder, network(seed), stated, *draw("normal", [(1, 19, 20, 3)]), r.choice([*Threads][:2]))
-    except (ValueError, InvalidArgument):  # its windows are larger than its images
+    except (ValueError, InvalidArgument, RuntimeError):  # its windows outgrow its images, or it does not convert
         return engines
     for number, shape in enumerate([*shapes, shapes[0]]):
         for kind in "normal", *r.sample(_KINDS, 3):

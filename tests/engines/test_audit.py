@@ -119,11 +119,11 @@ def test_a_blank_image_does_not_vouch_for_its_shape(tmp_path):
 
 
 def test_a_size_that_only_tensorflow_can_see_is_part_of_the_shape(tmp_path):
-    def tiled(x):
+    def repeated(x):
         rows = tf.shape(tf.strings.as_string(x))[0]
-        return tf.tile(tf.cumsum(x)[:1] @ weights(x, 8, 2), [rows, 1])
+        return tf.broadcast_to(tf.cumsum(x)[:1] @ weights(x, 8, 2), [rows, 2])
 
-    model = watched(tmp_path, tiled)
+    model = watched(tmp_path, repeated)
     assert [model.run(noise(rows, 8))[0] for rows in (2, 2, 3, 3)] == ["tensorflow", "openvino"] * 2
 
 

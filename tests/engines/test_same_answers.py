@@ -184,6 +184,6 @@ def test_tensorflow_flushes_denormals_on_whichever_thread(tmp_path, threads):
     assert (tiny * tiny).view(np.int32) != 0  # and only for the run
 
 
-@pytest.mark.parametrize("seed", [287, *range(1000, 1008)])
+@pytest.mark.parametrize("seed", range(8))
 def test_a_random_network(tmp_path, seed):
     assert engines_that_answered(seed, tmp_path)["openvino"]

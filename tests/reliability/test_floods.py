@@ -19,8 +19,11 @@ BODY = b'{"signature_name": "echo_float32", "inputs": [1.5]}'
 
 
 @pytest.fixture(scope="module")
-def server():
-    with Server(ASSORTED, "--engine=tensorflow", f"--max_waiting_requests={QUEUE}") as running:
+def server(tmp_path_factory):
+    models = tmp_path_factory.mktemp("models")
+    for name in "assorted", "bystander":
+        (models / name).symlink_to(ASSORTED)
+    with Server(models, "--engine=tensorflow", f"--max_waiting_requests={QUEUE}") as running:
         client = Client(running)
         for _ in range(20):
             client.answers(client.start([1.5]))
@@ -57,7 +60,7 @@ def test_the_excess_on_one_channel_is_refused_unread_but_not_its_health_check_no
         flooder.h2.send_headers(streams[-1], (dict(HEADERS) | {":path": "/grpc.health.v1.Health/Check"}).items())
         flooder.h2.send_data(streams[-1], frame(b""), end_stream=True)
         flooder.flush()
-        lone = other.start([2.5])
+        lone = other.start([2.5], model="bystander")
         other.flush()
     *calls, health = endings(flooder, streams)
     refusals = [message for code, message in calls if code == 14]

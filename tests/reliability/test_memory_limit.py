@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from salver.engines.allocation_limit import Usage, next_limit
-from salver.engines.memory import memory_limit
+from salver.engines.memory import system_memory
 from salver.wire.dtypes import string_array
 from salver.wire.messages import PredictRequest
 from salver.wire.tensors import to_proto
@@ -143,4 +143,4 @@ def test_the_limit_of_any_enclosing_cgroup_counts(tmp_path, monkeypatch):
         (tmp_path / group).mkdir()
         (tmp_path / group / "memory.max").write_text(f"{limit}\n")
         (tmp_path / group / "memory.current").write_text("1\n")
-    assert memory_limit(tmp_path) == 5000
+    assert system_memory(tmp_path).total == 5000

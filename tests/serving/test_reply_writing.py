@@ -38,7 +38,7 @@ GRPC = {
 async def test_outputs_of_over_2_gib_are_refused_before_they_are_written(tmp_path, monkeypatch):
     write_scaler(tmp_path / "1", 2)
     service = Service(ServingSettings(engines=EngineSettings(engine="tensorflow")))
-    await service.apply(config(entry("m", tmp_path)).SerializeToString(), from_file=True)
+    await service.apply(config(entry("m", tmp_path)).SerializeToString())
     protocols = Protocols(service, Rollouts(service, RolloutSettings()), ApiSettings())
     monkeypatch.setattr(Plan, "run", lambda *_: {"y": np.broadcast_to(np.float32(1), 2**40)})  # it takes no memory
     try:

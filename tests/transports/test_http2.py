@@ -27,8 +27,8 @@ HEADERS += [("content-type", "application/grpc"), ("te", "trailers")]
 Setting = h2.settings.SettingCodes
 
 
-def echo_request(values):
-    spec = {"name": "assorted", "signature_name": "echo_float32"}
+def echo_request(values, model="assorted"):
+    spec = {"name": model, "signature_name": "echo_float32"}
     return PredictRequest(model_spec=spec, inputs={"x": to_proto(np.float32(values))}).SerializeToString()
 
 
@@ -60,8 +60,8 @@ class Client:
                 if isinstance(event, h2.events.DataReceived):
                     self.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
 
-    def start(self, values, extra_headers=(), padding=None, **options):
-        stream, body = self.h2.get_next_available_stream_id(), frame(echo_request(values))
+    def start(self, values, extra_headers=(), padding=None, model="assorted", **options):
+        stream, body = self.h2.get_next_available_stream_id(), frame(echo_request(values, model))
         self.h2.send_headers(stream, [*HEADERS, *extra_headers], **options)
         for start in range(0, len(body), 16000):
             self.h2.send_data(stream, body[start : start + 16000], pad_length=padding)

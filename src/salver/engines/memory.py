@@ -1,6 +1,5 @@
 """How much memory this process may have, and how much of that is free."""
 
-import resource
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,12 +17,6 @@ _LAYOUTS = (
 class Memory(NamedTuple):
     total: int
     free: int
-
-
-def memory_limit(cgroup: Path = CGROUP) -> int:
-    """The least of the machine's memory, its container's limit and `prlimit --data`. Workers share the first two."""
-    total, hard = system_memory(cgroup).total, resource.getrlimit(resource.RLIMIT_DATA)[1]
-    return total if hard == resource.RLIM_INFINITY else min(total, hard)
 
 
 def free_memory(cgroup: Path = CGROUP) -> int:

@@ -1,6 +1,7 @@
 """The ops that OpenVINO may run. The differential test is driven by this table, and fails for an op without proof.
 
-Log is not here, since OpenVINO turns log(exp(x) + 1) into its inexact Softplus.
+Some ops are left out on purpose. OpenVINO turns log(exp(x) + 1) into its inexact Softplus, and beside a transpose
+or a convolution it runs Tile and LogSoftmax along the wrong axis.
 """
 
 from collections.abc import Callable
@@ -99,7 +100,6 @@ _BY_NAMES = {
     "Softplus": _curve(monotonic(lambda x: np.logaddexp(x, 0))),
     "Sigmoid Softmax": _curve(fixed(0, 1)),
     "Softsign Tanh": _curve(fixed(-1, 1)),
-    "LogSoftmax": _curve(ranges.log_softmax),
     "Exp": _curve(monotonic(lambda x: np.where(x < 88, np.exp(x), np.inf))),  # where OpenVINO's overflows
     "Square": _curve(monotonic(np.square)),
     "SquaredDifference": _curve(ranges.squared_difference),
@@ -111,7 +111,7 @@ _BY_NAMES = {
     "Erf": Op(fixed(-1, 1), accuracy=Accuracy.ABSOLUTE),
     "Erfc": Op(fixed(0, 2), accuracy=Accuracy.ABSOLUTE),
     # Moving elements about
-    "Cast ExpandDims GatherV2 Identity Reshape Slice Squeeze Tile Unpack": _on_sizes_too(copied()),
+    "Cast ExpandDims GatherV2 Identity Reshape Slice Squeeze Unpack": _on_sizes_too(copied()),
     "StridedSlice": _on_sizes_too(copied(), unless=_adds_and_drops_axes),
     "BatchToSpaceND BroadcastTo MirrorPad PreventGradient Snapshot SplitV StopGradient Transpose": Op(copied()),
     "DepthToSpace SpaceToDepth": Op(copied(), only=_NHWC),

@@ -141,10 +141,6 @@ def mean(node: Node, x: Operand, *_: Operand) -> Range:
     return x.range if total(node, x).finite else ANY
 
 
-def log_softmax(_: Node, x: Operand) -> Range:
-    return Range(x.range.low - x.range.high - math.log(_MOST_TERMS), 0.0)
-
-
 def batch_norm(node: Node, x: Operand, scale: Operand, offset: Operand, centre: Operand, variance: Operand) -> Range:
     with np.errstate(all="ignore"):
         gain = Range.of(np.asarray(scale.value) / np.sqrt(variance.value + node.attr("epsilon").f)).peak

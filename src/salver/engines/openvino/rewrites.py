@@ -63,11 +63,18 @@ def _shield(ops: Any, port: Any) -> None:
 
 def _shield_padding(ops: Any, node: Any) -> None:
     """OpenVINO folds a Pad into the window after it, but gets the size wrong with SAME padding or a 1x1 filter."""
-    for port in node.output(0).get_target_inputs():
+    for port in node.output(0).get_target_inputs() if node.get_element_type() == openvino().Type.f32 else ():
         reader = port.get_node()
         windowed = reader.get_type_name() in ("Convolution", "GroupConvolution", "MaxPool")
         pointwise = windowed and reader.get_input_size() > 1 and list(reader.get_input_shape(1))[-2:] == [1, 1]
         if not windowed or pointwise or reader.get_attributes()["auto_pad"].startswith("same"):
+            _shield(ops, port)
+
+
+def _shield_maximum(ops: Any, node: Any) -> None:
+    """OpenVINO moves an activation ahead of a MaxPool, though that holds only for one that never falls."""
+    for port in node.output(0).get_target_inputs():
+        if port.get_node().get_type_name() not in ("Convolution", "GroupConvolution", "Pad", "Result", "ShapeOf"):
             _shield(ops, port)
 
 
@@ -136,6 +143,7 @@ def _transposed_convolution(ops: Any, node: Any) -> Any:
 
 
 _RULES: dict[str, Callable[[Any, Any], Any]] = {
+    "MaxPool": _shield_maximum,
     "Pad": _shield_padding,
     "ReduceMean": _mean,
     "SoftPlus": _softplus,

@@ -65,7 +65,7 @@ def _settle(model: LoadedModel, background: bool) -> None:
             for name in entrants(model):  # a cached verdict can be of a signature that may no longer race
                 if name in verdicts and not abandoned():
                     try:
-                        _apply(model, name, verdicts[name], entry, wanted.folder.name)
+                        _apply(model, name, verdicts[name], entry, wanted.model_key)
                     except (SalverError, OSError) as error:
                         give_up([name], _where(model, name), error)
     except (SalverError, OSError) as error:

@@ -30,6 +30,7 @@ class Entry:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.model_key = folder.name.partition("-")[0]  # the same under any settings
         self._verdicts, self._seal = folder / "verdicts.json", folder / "seal"
 
     def file(self, signature: str, suffix: str) -> Path:
@@ -59,7 +60,8 @@ class Entry:
 
     def demotion(self, signature: str) -> str | None:
         with suppress(OSError):
-            return self.file(signature, ".demoted").read_text("utf-8", "replace") or _REASON_LOST
+            for path in self.folder.parent.glob(f"{self.model_key}*/{self.file(signature, '.demoted').name}"):
+                return path.read_text("utf-8", "replace") or _REASON_LOST
         return None
 
     def _digest(self) -> str:
@@ -82,8 +84,9 @@ def model_files(folder: Path) -> list[Path]:
 def entry_for(folder: Path, settings: EngineSettings, onednn: str) -> Entry:
     choices = [sorted(settings.tags), settings.config_proto().hex(), settings.engine == TENSORFLOW, onednn]
     machine = [cpu_fingerprint(), api().Version().decode(), *(each.version for each in distributions(name="openvino"))]
-    key = json.dumps([_FORMAT, _digest(folder, model_files(folder)), machine, choices])
-    return Entry(cache_folder() / "races" / hashlib.sha256(key.encode()).hexdigest()[:32])
+    keys = [_FORMAT, _digest(folder, model_files(folder)), machine], choices
+    name = "-".join(hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24] for key in keys)
+    return Entry(cache_folder() / "races" / name)
 
 
 @contextmanager
