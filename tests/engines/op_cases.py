@@ -173,7 +173,7 @@ for name, alignments in ("ResizeBilinear", [*_CENTRES, {"align_corners": True}])
     for alignment in alignments:
         case(f"{name} {alignment}", each(
             lambda x, size, name=name, a=alignment: getattr(raw, name)(images=x, size=size(x), **a), grid(size=_SIZES)
-        ), [*IMAGES, [(1, 1, 22, 3)]], of_the_peak=3e-6 * (name == "ResizeBilinear"))  # fmt: skip
+        ), [*IMAGES, [(1, 1, 22, 3)]], of_the_peak=2e-7 * (name == "ResizeBilinear"))  # fmt: skip
 for op in raw.DepthToSpace, raw.SpaceToDepth:
     case(op.__name__, lambda x, op=op: [op(input=x, block_size=n) for n in (2, 3)], one((1, 6, 12, 36), (2, 18, 6, 36)))
 case("SpaceToBatchND", lambda x: tf.space_to_batch(x, [2, 1], [[1, 3], [0, 2]]), EVEN_IMAGES)
@@ -270,6 +270,7 @@ _REARRANGEMENTS = {
     "Shape": lambda y: tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[2], tf.shape(y)[1], 8]),
     "SelectV2": lambda y: tf.where(np.arange(8) % 3 == 0, y, y[:, :1]),
     "Softmax": lambda y: nn.softmax(y, 1) + nn.softmax(y),
+    "ResizeBilinear": lambda y: tf.cast(tf.image.resize(y, [5, 23]), y.dtype),
     "DepthToSpace": lambda y: nn.depth_to_space(y, 2),
     "SpaceToBatchND": lambda y: tf.space_to_batch(y[:, :4, :6], [2, 3], [[0, 2], [3, 0]]),
     "BatchToSpaceND": lambda y: tf.batch_to_space(tf.concat([y, -y], 0), [1, 2], [[1, 0], [0, 3]]),

@@ -1,5 +1,6 @@
 """OpenVINO's ops that give other answers than TensorFlow's, written again from ops that do not."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -101,26 +102,51 @@ def _softplus(ops: Any, node: Any) -> Any:
     return ops.add(ops.relu(x), ops.multiply(z, series))
 
 
-def _nearest_neighbours(ops: Any, node: Any) -> Any:
-    """OpenVINO rounds a source pixel's position otherwise, and so at some sizes picks its neighbour.
+def _resize(ops: Any, node: Any) -> Any:
+    """OpenVINO rounds a source pixel's position otherwise, and so at some sizes picks or weighs its neighbour.
 
-    These are the steps of TensorFlow's kernel, in float32.
+    These are the steps of TensorFlow's kernels, in float32, along the width and then the height.
     """
-    attributes = node.get_attributes()
-    if attributes["mode"] != "nearest":
-        return None
-    image, offset = node.input_value(0), _F(0 if attributes["coordinate_transformation_mode"] == "asymmetric" else 0.5)
-    shape, zero = ops.shape_of(image, "i32"), np.int32(0)
-    for number in np.arange(2, dtype=np.int32):
-        axis = ops.gather(node.input_value(node.get_input_size() - 1), number, zero)
+    attributes, image, zero, one = node.get_attributes(), node.input_value(0), np.int32(0), np.int32(1)
+    nearest, alignment = attributes["mode"] == "nearest", attributes["coordinate_transformation_mode"]
+    if (
+        not nearest
+        and alignment != "align_corners"
+        and _doubles(image.get_partial_shape(), node.output(0).get_partial_shape())
+    ):
+        return None  # no position is rounded
+    shape, half = ops.shape_of(image, "i32"), _F(0 if alignment in ("asymmetric", "align_corners") else 0.5)
+    axes = _constant_value(ops, node.input_values()[-1]).astype(np.int32)
+    for number, axis in (one, axes[1]), (zero, axes[0]):
         old, new = ops.gather(shape, axis, zero), ops.convert(ops.gather(node.input_value(1), number, zero), "i32")
-        scale = ops.divide(
-            ops.convert(old, "f32"), ops.convert(new, "f32"), name=f"{_EXACT} {node.get_name()} {number}"
+        last = ops.subtract(old, one)
+        spans = (last, ops.maximum(ops.subtract(new, one), one)) if alignment == "align_corners" else (old, new)
+        scale = ops.divide(*(ops.convert(span, "f32") for span in spans), name=f"{_EXACT} {node.get_name()} {number}")
+        places = ops.multiply(ops.add(ops.range(zero, new, one, "f32"), half), scale)
+        if not nearest:
+            places = ops.subtract(ops.maximum(places, np.finfo(_F).min), half)  # or the two would round only once
+        low, high = (
+            ops.gather(image, ops.maximum(ops.minimum(ops.convert(end, "i32"), last), zero), axis)
+            for end in (ops.floor(places), ops.ceiling(places))
         )
-        places = ops.multiply(ops.add(ops.range(zero, new, np.int32(1), "f32"), offset), scale)
-        indices = ops.minimum(ops.convert(ops.floor(places), "i32"), ops.subtract(old, np.int32(1)))
-        image = ops.gather(image, indices, axis)
+        weights = ops.unsqueeze(ops.subtract(places, ops.floor(places)), np.delete(np.arange(4), axis))
+        image = low if nearest else ops.add(low, ops.multiply(ops.subtract(high, low), weights))
     return image
+
+
+def _constant_value(ops: Any, tensor: Any) -> Any:
+    model = openvino().Model([ops.result(tensor)], [])
+    results = [openvino().Tensor(tensor.get_element_type(), tensor.get_shape())]
+    model.evaluate(results, [])
+    return results[0].data.copy()
+
+
+def _doubles(old: Any, new: Any) -> bool:
+    """Whether each side is known to grow by a power of two."""
+    sides = list(zip(old, new, strict=True))[1:]
+    return all(
+        a.is_static and b.is_static and math.log2(b.get_length() / a.get_length()).is_integer() for a, b in sides
+    )
 
 
 def _transposed_convolution(ops: Any, node: Any) -> Any:
@@ -147,6 +173,6 @@ _RULES: dict[str, Callable[[Any, Any], Any]] = {
     "Pad": _shield_padding,
     "ReduceMean": _mean,
     "SoftPlus": _softplus,
-    "Interpolate": _nearest_neighbours,
+    "Interpolate": _resize,
     "ConvolutionBackpropData": _transposed_convolution,
 }

@@ -10,8 +10,8 @@ from salver.engines.race.split_run import Known, SplitRun, Step
 from salver.errors import InvalidArgument, clip
 from salver.wire.dtypes import Array
 
-_NUDGE = 2e-4  # of a row's typical value: more than the rounding that a deep network gathers
-_MOST_NUDGES = 16
+_LAST_LAYER_NUDGE, _LAST_LAYER_ROUNDS = 2e-4, 16  # of a row's typical value: more than a deep network's rounding
+_INPUT_NUDGE, _INPUT_ROUNDS = 1e-5, 3  # of each value
 _LONGEST_RUN = 30.0  # seconds, of a graph with loops
 
 
@@ -34,6 +34,7 @@ class Comparison:
         self._compared = list(dict.fromkeys([*layout.core_outputs, *layout.scores, *undecided]))
         wanted = [*layout.counts, *layout.tail_inputs, *self._compared, *split.fetches.values()]
         self._answer = Step(session, split.given, wanted, layout.effects)
+        self._whole = Step(session, split.given, self._compared)
         self._core = Step(session, split.given, layout.core_outputs)
         self._rest = Step(session, [*split.given, *layout.core_outputs], self._compared)
         self._tail = Step(session, [*split.given, *layout.tail_inputs], self._compared)
@@ -80,14 +81,24 @@ class Comparison:
         return disagreement(actual, expected, self._nudged(reference), self._magnitudes)
 
     def _nudged(self, reference: Known) -> Iterator[Known]:
-        """TensorFlow's results when the last matrix products' operands move a little, each way in turn."""
-        random, operands = np.random.default_rng(0), self._split.layout.tail_inputs
-        steps = {name: _NUDGE * _row_scale(reference[name]) for name in operands}
-        for _ in range(_MOST_NUDGES):
-            noise = {name: steps[name] * random.standard_normal(reference[name].shape, np.float32) for name in operands}
+        """TensorFlow's results when the last matrix products' operands move a little, which is quick to find out.
+
+        Then, for a network that magnifies rounding before its last layer, when the core's inputs move.
+        """
+        layout = self._split.layout
+        steps = {name: _LAST_LAYER_NUDGE * _row_scale(reference[name]) for name in layout.tail_inputs}
+        yield from self._moved(self._tail, reference, steps, _LAST_LAYER_ROUNDS)
+        floats = (name for name in layout.core_inputs if reference[name].dtype == np.float32)
+        steps = {name: _INPUT_NUDGE * reference[name] for name in floats}
+        yield from self._moved(self._whole, {name: reference[name] for name in self._split.given}, steps, _INPUT_ROUNDS)
+
+    def _moved(self, step: Step, known: Known, scales: Known, rounds: int) -> Iterator[Known]:
+        random = np.random.default_rng(0)
+        for _ in range(rounds):
+            noise = {name: scales[name] * random.standard_normal(known[name].shape, np.float32) for name in scales}
             for sign in 1, -1:  # one of the two crosses the bend of a Relu that the engines straddle
-                moved = {name: np.asarray(reference[name] + sign * noise[name]) for name in operands}
-                yield self._tail.completed(reference | moved, self._threads, _LONGEST_RUN)
+                moved = {name: np.asarray(known[name] + sign * noise[name]) for name in noise}
+                yield step.completed(known | moved, self._threads, _LONGEST_RUN)
 
 
 def _row_scale(array: Array) -> Array:
