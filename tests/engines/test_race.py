@@ -72,7 +72,7 @@ def mixed(tmp_path_factory):
         ),
         "logarithm": (lambda x: tf.nn.relu(tf.math.log(x + 2) @ weights), floats(None, 8)),
         "chaotic": (lambda x: tf.sin(1e7 * (tf.tanh(x @ noise(8, 300)) @ noise(300, 8))), floats(None, 8)),
-        "constant": (lambda x: 1 + 1e-9 * (x @ weights), floats(None, 8)),
+        "constant": (lambda x: tf.nn.softmax(1e-9 * (x @ weights)), floats(None, 8)),
         "random": (lambda x: x @ weights + tf.random.normal([]), floats(None, 8)),
         # Its rounding errors are multiplied only by a large input, which no made-up one is.
         "treacherous": (

@@ -1,4 +1,4 @@
-"""The dense core of a graph: the network itself, without the decoding before it or the softmax and NMS after it.
+"""The dense core of a graph: the network itself, without the decoding before it or the look-ups and NMS after it.
 
 The core holds only float arithmetic that cannot fail on a value, so another engine can run it and give the same
 answers and the same errors. It is convex: no path leaves it and comes back. It begins and ends with linear ops, so
@@ -149,7 +149,7 @@ class CoreFinder:
 
     def _linear_ends(self, stage: set[Node], inner: set[Node]) -> set[Node]:
         """What follows `inner`, as far as a tensor that must leave the core: no normalization is cut in two."""
-        candidates = {node for node in stage - inner if self._is_linear(node)}
+        candidates = {node for node in stage - inner if self._is_linear(node) or self._gives_scores(node)}
         while True:
             ends: set[Node] = set()
             for node in self._graph.nodes:
@@ -161,6 +161,13 @@ class CoreFinder:
             if ends == candidates:
                 return ends
             candidates = ends
+
+    def _gives_scores(self, node: Node) -> bool:
+        """A final softmax or sigmoid is exact enough to stay, which spares a classifier a run on TensorFlow."""
+        return node.op in ("Softmax", "Sigmoid") and self._is_only_fetched(node)
+
+    def _is_only_fetched(self, node: Node) -> bool:
+        return all(each.op in op_kinds.FORWARDERS and self._is_only_fetched(each) for each in self._readers[node])
 
     def _may_lead(self, node: Node) -> bool:
         """A resize stays ahead of the core, which then sees one shape whatever the photo's size."""
