@@ -30,7 +30,7 @@ def detections(x):
 
 HEADS = {
     "logits": logits,
-    "probabilities": lambda x: tf.nn.softmax(9 * logits(x)),
+    "probabilities": lambda x: tf.nn.softmax(3 * logits(x)),
     "a price beside a share": lambda x: logits(x) * [1e6, 1, 1e-3, 1, 1, 1],
     "top classes": lambda x: tf.math.top_k(logits(x), 6),
     "a label": lambda x: tf.argmax(logits(x), 1),
