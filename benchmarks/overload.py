@@ -19,7 +19,7 @@ from benchmarks.servers import HOST, Server, salver
 
 _MODEL, _TINY_MODEL = "transformer", "mlp"
 _FACTOR = 10
-_CAPACITY_SECONDS, _CAPACITY_CLIENTS = 10, 8
+_CAPACITY_SECONDS, _CAPACITY_CLIENTS = 5, 8
 _FLOODS = ((1.0, 10), (None, 20))  # each caller's deadline, and how long the flood lasts
 _LONGEST_RECOVERY, _AFTERMATH = 60, 5  # seconds
 _CROWD_CONNECTIONS, _CROWD_CALLS, _CROWD_SECONDS = 16, 1000, 10
@@ -98,9 +98,9 @@ async def recovery(caller: Caller, usual: float) -> float:
     return math.inf
 
 
-async def flood(
-    server: Server, caller: Caller, rate: float, usual: float, deadline: float | None, seconds: int
-) -> None:
+async def flood(server: Server, caller: Caller, usual: float, deadline: float | None, seconds: int) -> None:
+    """Capacity is measured before and after, since a shared machine's speed drifts by a tenth."""
+    rate = await capacity(server, caller.call, _CAPACITY_CLIENTS)
     client = await FloodClient.connect(server, caller.call, deadline)
     prober, started, own_cpu = Caller(server), time.monotonic(), time.process_time()
     _, checks, resident = await asyncio.gather(
@@ -117,7 +117,7 @@ async def flood(
     print(
         f"\n{len(outcomes) / seconds:.0f} calls/s for {seconds} s, deadline {f'{deadline:g} s' if deadline else 'none'}"
     )
-    _report(outcomes, goodput, rate, health, resident)
+    _report(outcomes, goodput, (rate + await capacity(server, caller.call, _CAPACITY_CLIENTS)) / 2, health, resident)
     print(f"  the client's CPU {own_cpu / seconds:.0%} of a core")
     print(f"  time to recover  {quick:.2f} s to thrice the usual latency")
     print(f"  next {_AFTERMATH} s, at 25%  {_spread(ordinary, 'OK')}; {_tally(ordinary)}")
@@ -183,10 +183,9 @@ async def main() -> None:
         server.wait_until_idle()
         caller = Caller(server)
         usual = percentile([(await caller.predict()).seconds for _ in range(20)], 50)
-        rate = await capacity(server, caller.call, _CAPACITY_CLIENTS)
         print(f"{ROWS[_MODEL].title}: {usual * 1000:.0f} ms alone")
         for deadline, seconds in _FLOODS:
-            await flood(server, caller, rate, usual, deadline, seconds)
+            await flood(server, caller, usual, deadline, seconds)
         await burst(caller, usual)  # any longer, and they would be refused rather than expire
         await caller.channel.close()
     with contender.serve(contender.model_flags(_TINY_MODEL, store.fetch(_TINY_MODEL))) as server:
