@@ -14,11 +14,11 @@ import numpy as np
 
 import salver
 from benchmarks import servers
-from salver.client.grpc_protocol import GrpcProtocol
+from salver.client.protocols.grpc import GrpcProtocol
 from salver.client.target import Target
 from salver.model.feeds import feeds_for
 from salver.savedmodel.signatures import Signature, TensorSpec
-from salver.wire.replies import read_prediction
+from salver.wire.proto.replies import read_prediction
 
 DIGITS = Path(__file__).parents[1] / "examples/digits/model"
 SALVER = Path(sys.executable).with_name("salver")

@@ -8,9 +8,9 @@ from typing import NamedTuple, cast
 from benchmarks.calls import Call
 from benchmarks.servers import HOST, Server
 from salver.errors import Code
-from salver.wire import grpc_framing
-from salver.wire import http2_frames as h2
-from salver.wire.header_blocks import HeaderDecoder, encode_headers
+from salver.transport.http2 import frames as h2
+from salver.transport.http2 import grpc_framing
+from salver.transport.http2.header_blocks import HeaderDecoder, encode_headers
 
 
 class Outcome(NamedTuple):

@@ -21,8 +21,8 @@ from benchmarks.calls import Call, rest
 from benchmarks.load import Load, percentile, require_generator
 from benchmarks.ray_cluster import RayCluster, two_nodes
 from benchmarks.servers import Server
-from salver.wire.messages import PredictRequest
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import PredictRequest
+from salver.wire.proto.tensors import to_proto
 
 _MODEL = Path(__file__).parents[1] / "examples/digits/model"
 _IMAGE = np.full((1, 784), 0.5, np.float32)

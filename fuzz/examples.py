@@ -6,9 +6,9 @@ from google.protobuf.message import DecodeError
 
 from fuzz.harness import fuzz
 from salver.errors import SalverError
-from salver.wire.examples import from_input_view, serialize_example
-from salver.wire.fields import field
-from salver.wire.messages import ClassificationRequest, Example, ExamplesRequestView, Message
+from salver.wire.proto.examples import from_input_view, serialize_example
+from salver.wire.proto.fields import field
+from salver.wire.proto.messages import ClassificationRequest, Example, ExamplesRequestView, Message
 
 
 def seeds() -> Iterator[bytes]:

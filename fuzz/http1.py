@@ -6,7 +6,7 @@ import h11
 
 from fuzz.harness import fuzz
 from fuzz.peers import Host, behave_badly, pieces, replies_to, run
-from salver.wire.header_blocks import MAX_HEADER_BYTES
+from salver.transport.http2.header_blocks import MAX_HEADER_BYTES
 
 _CHOICES = 6  # bytes at the start of an input, which choose the pieces and the mischief
 _CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"

@@ -11,12 +11,12 @@ from h2.settings import SettingCodes
 
 from fuzz.harness import fuzz
 from fuzz.peers import ECHO, SLOW_ECHO, Host, behave_badly, pieces, replies_to, run
-from salver.api.grpc_health import HEALTH
-from salver.api.grpc_reflection import REFLECTION_PATHS
-from salver.server.listeners import http2
-from salver.wire import grpc_framing
-from salver.wire import http2_frames as h2
-from salver.wire.http2_frames import END_HEADERS, END_STREAM, frame
+from salver.api.grpc.health import HEALTH
+from salver.api.grpc.reflection import REFLECTION_PATHS
+from salver.transport.http2 import connection as http2
+from salver.transport.http2 import frames as h2
+from salver.transport.http2 import grpc_framing
+from salver.transport.http2.frames import END_HEADERS, END_STREAM, frame
 
 _CHOICES = 6  # bytes at the start of an input, which choose the pieces and the mischief
 

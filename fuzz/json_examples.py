@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 from fuzz.harness import fuzz
 from salver.errors import SalverError
-from salver.wire import json_examples
-from salver.wire.messages import Example
+from salver.wire.json import examples as json_examples
+from salver.wire.proto.messages import Example
 
 
 def seeds() -> Iterator[bytes]:

@@ -7,8 +7,8 @@ from typing import Any
 from fuzz.harness import fuzz
 from salver.errors import SalverError
 from salver.wire.dtypes import BY_NAME
-from salver.wire.json_fast import read_predict_body
-from salver.wire.json_predict import Expected, PlainPredictBody
+from salver.wire.json.fast import read_predict_body
+from salver.wire.json.predict import Expected, PlainPredictBody
 
 _NAMES = ("float32", "float64", "float16", "int32", "int64", "uint8", "uint64", "bool", "string", "complex64")
 _SIGNATURES = [Expected({"a": BY_NAME[name]}, ["a"]) for name in _NAMES]

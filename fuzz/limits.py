@@ -7,11 +7,11 @@ from typing import Any
 
 from fuzz.harness import fuzz
 from salver.errors import SalverError, TooLarge
-from salver.wire.fields import field
-from salver.wire.json_limits import check_json
+from salver.wire.json.limits import check_json
 from salver.wire.limits import OBJECT_BYTES
-from salver.wire.messages import PredictRequest
-from salver.wire.proto_limits import check_fields
+from salver.wire.proto.fields import field
+from salver.wire.proto.limits import check_fields
+from salver.wire.proto.messages import PredictRequest
 
 
 def seeds() -> Iterator[bytes]:

@@ -11,17 +11,17 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from fuzz.harness import fuzz
-from salver.engines.loaded import LoadedModel, open_model
-from salver.engines.samples import made_up_inputs
 from salver.engines.settings import EngineSettings
 from salver.errors import SalverError
+from salver.formats.loaded import LoadedModel, open_model
+from salver.formats.samples import made_up_inputs
 from salver.wire.dtypes import BY_NAME, Array, string_array
-from salver.wire.json_fast import read_predict_body
-from salver.wire.json_predict import Expected
-from salver.wire.json_replies import predict_reply
-from salver.wire.messages import PredictRequest
-from salver.wire.results import predict_response
-from salver.wire.tensors import from_proto, tensor_map
+from salver.wire.json.fast import read_predict_body
+from salver.wire.json.predict import Expected
+from salver.wire.json.replies import predict_reply
+from salver.wire.proto.messages import PredictRequest
+from salver.wire.proto.results import predict_response
+from salver.wire.proto.tensors import from_proto, tensor_map
 
 _DATA = Path(__file__).parents[1] / "tests/data"
 _PROTO, _EXAMPLE, _JSON = range(3)
@@ -37,9 +37,9 @@ def _signatures() -> list[tuple[LoadedModel, str]]:
 
 def seeds() -> Iterator[bytes]:
     for index, (model, name) in enumerate(_signatures()):
-        inputs = made_up_inputs(model.signatures[name], model.facts[name]) or {}
+        inputs = made_up_inputs(model.signatures[name], model.traits[name]) or {}
         yield bytes([index, _PROTO]) + b"".join(tensor_map(2, inputs))
-        if model.facts[name].features and len(inputs) == 1:
+        if model.traits[name].features and len(inputs) == 1:
             yield bytes([index, _EXAMPLE]) + next(iter(inputs.values())).flat[0]
         with suppress(SalverError):
             yield bytes([index, _JSON]) + predict_reply(inputs, False).replace(b'"outputs"', b'"inputs"')

@@ -10,15 +10,16 @@ import numpy as np
 import orjson
 
 from fuzz.harness import fuzz
-from salver.api.grpc_call import parse
+from salver.api.grpc.call import parse
 from salver.errors import SalverError
-from salver.wire import open_inference_grpc, open_inference_rest
 from salver.wire.dtypes import STRING, Array, string_array
-from salver.wire.json_limits import check_json
+from salver.wire.json.limits import check_json
 from salver.wire.limits import MAX_RANK, Allowance
-from salver.wire.open_inference_document import fast_document, plain_document
-from salver.wire.open_inference_request import InferRequest
-from salver.wire.open_inference_tensors import DTYPE_OF, from_raw, to_raw
+from salver.wire.open_inference import grpc as open_inference_grpc
+from salver.wire.open_inference import rest as open_inference_rest
+from salver.wire.open_inference.document import fast_document, plain_document
+from salver.wire.open_inference.request import InferRequest
+from salver.wire.open_inference.tensors import DTYPE_OF, from_raw, to_raw
 
 _JSON, _BINARY, _GRPC, _RAW = range(4)
 _DTYPES = list(DTYPE_OF.values())

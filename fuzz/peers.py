@@ -7,18 +7,18 @@ from itertools import cycle
 from typing import Any, TypeVar
 
 from salver.api.access import Access
-from salver.api.grpc_call import GrpcCall, Method
-from salver.api.grpc_methods import GrpcMethods
-from salver.api.rest import RestApi
-from salver.api.rest_messages import JSON, Reply, RestRequest
+from salver.api.grpc.call import GrpcCall, Method
+from salver.api.grpc.methods import GrpcMethods
+from salver.api.rest.messages import JSON, Reply, RestRequest
+from salver.api.rest.router import RestApi
 from salver.api.settings import ApiSettings
-from salver.server.channel_arguments import ChannelArguments
-from salver.server.listeners.capacity import Capacity
-from salver.server.listeners.connection import Connection
-from salver.server.listeners.grpc_http2 import GrpcOverHttp2
-from salver.server.listeners.http1 import Http1Connection
+from salver.lifecycle.settings import ServingSettings
 from salver.serving.service import Service
-from salver.serving.settings import ServingSettings
+from salver.transport.capacity import Capacity
+from salver.transport.channel_arguments import ChannelArguments
+from salver.transport.connection import Connection
+from salver.transport.http1 import Http1Connection
+from salver.transport.http2.grpc import GrpcOverHttp2
 
 T = TypeVar("T")
 ECHO, SLOW_ECHO = "/test/Echo", "/test/SlowEcho"

@@ -6,12 +6,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from fuzz.harness import fuzz
-from salver.engines.native import api, buffer_of, checked
-from salver.engines.native_tensors import from_native, to_native
+from salver.engines.tensorflow.native import api, buffer_of, checked
+from salver.engines.tensorflow.tensors import from_native, to_native
 from salver.errors import SalverError
 from salver.wire.dtypes import BY_NUMPY, DTYPES, FLOAT32, STRING, Array, DType, string_array
-from salver.wire.messages import TensorProto
-from salver.wire.tensors import from_proto, to_bytes
+from salver.wire.proto.messages import TensorProto
+from salver.wire.proto.tensors import from_proto, to_bytes
 
 _LARGEST_COMPARED = 10_000
 

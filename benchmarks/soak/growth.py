@@ -36,7 +36,7 @@ def held_by(server: Server) -> tuple[float, ...]:
     rows = []
     for process in server.tree():
         with suppress(psutil.NoSuchProcess):
-            if "salver.engines.race.contest" not in process.cmdline():
+            if "salver.autotune.race" not in process.cmdline():
                 rows.append((process.memory_info().rss / MEGABYTE, process.num_threads(), process.num_fds()))
     return tuple(map(sum, zip(*rows, strict=True)))
 

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from salver.client.blocking import Client
     from salver.client.caicloud import GRPCClient
     from salver.client.tensor_protos import make_ndarray, make_tensor_proto
-    from salver.engines.local import load
     from salver.errors import SalverError
     from salver.exporting.pipeline import export
-    from salver.server.embedded import asgi_app
+    from salver.local import load
+    from salver.server.asgi.factory import asgi_app
 
 # Each name is imported on first use, so that a client never pays for the server.
 _HOMES = {
@@ -19,9 +19,9 @@ _HOMES = {
     "Client": "salver.client.blocking",
     "GRPCClient": "salver.client.caicloud",
     "SalverError": "salver.errors",
-    "asgi_app": "salver.server.embedded",
+    "asgi_app": "salver.server.asgi.factory",
     "export": "salver.exporting.pipeline",
-    "load": "salver.engines.local",
+    "load": "salver.local",
     "make_ndarray": "salver.client.tensor_protos",
     "make_tensor_proto": "salver.client.tensor_protos",
 }

@@ -2,7 +2,7 @@
 
 import shutil
 
-from salver.wire.messages import SavedModel, SignatureDef
+from salver.wire.proto.messages import SavedModel, SignatureDef
 from tests.support.paths import ASSORTED
 
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 import salver
 from salver.cli.main import main
 from salver.errors import InvalidArgument, Unauthenticated, Unavailable
-from salver.wire.messages import SSLConfig
+from salver.wire.proto.messages import SSLConfig
 from tests.client.kinds import address_of, client_of
 from tests.support.paths import LEGACY
 from tests.support.server import Server

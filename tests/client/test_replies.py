@@ -11,10 +11,10 @@ from numpy.testing import assert_array_equal
 
 from salver.errors import SalverError
 from salver.wire.dtypes import DTYPES, STRING, string_array
-from salver.wire.fields import field
-from salver.wire.messages import ModelSpec
-from salver.wire.replies import read_by_protobuf, read_in_place, read_prediction
-from salver.wire.tensors import tensor_map, to_proto
+from salver.wire.proto.fields import field
+from salver.wire.proto.messages import ModelSpec
+from salver.wire.proto.replies import read_by_protobuf, read_in_place, read_prediction
+from salver.wire.proto.tensors import tensor_map, to_proto
 
 SPEC = field(2, ModelSpec(name="m", version={"value": 7}).SerializeToString())
 # Legal additions: an unpacked float, a second packed run, content, another dtype, another dim, and unknown fields.

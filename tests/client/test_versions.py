@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 
 import salver
 from salver.client.configs import server_config
-from salver.client.rest_protocol import RestProtocol
+from salver.client.protocols.rest import RestProtocol
 from salver.errors import DeadlineExceeded, InvalidArgument, NotFound
-from salver.wire.messages import ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 from tests.client.edited_models import echo_as, write_edited
 from tests.client.kinds import KINDS, address_of, client_of
 from tests.support.paths import ASSORTED

@@ -12,7 +12,7 @@ import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
-from salver.wire.messages import GetModelStatusRequest, PredictRequest
+from salver.wire.proto.messages import GetModelStatusRequest, PredictRequest
 from tests.support.conformance import cases, check_grpc, check_rest
 from tests.support.server import PATIENCE, eventually, free_port
 from tests.support.service import config_text, entry

@@ -12,10 +12,10 @@ from PIL import Image
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
 from salver.errors import SalverError
-from salver.wire.messages import SavedModel
+from salver.formats.loaded import open_model
+from salver.wire.proto.messages import SavedModel
 from tests.support.paths import ASSORTED, needs_upstream
 from tests.support.server import Server
 from tests.support.tiny_models import write_scaler

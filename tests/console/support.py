@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from google.protobuf import text_format
 
-from salver.wire.messages import ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 
 TENSORFLOW_MODEL_SERVER = (
     Path(sys.executable).with_name("tensorflow_model_server"),

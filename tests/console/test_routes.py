@@ -7,14 +7,14 @@ import zipfile
 
 import pytest
 
-from salver.api.console.assets import read_assets
-from salver.api.console.signatures import pixel_layout
+from salver.console.assets import read_assets
+from salver.console.signatures import pixel_layout
 from salver.savedmodel.signatures import TensorSpec
 from tests.console.support import TENSORFLOW_MODEL_SERVER
 from tests.support.paths import DIGITS, ROOT
 from tests.support.server import Server, eventually
 
-STATIC = ROOT / "src/salver/api/console/static"
+STATIC = ROOT / "src/salver/console/static"
 FILES = [path for path in STATIC.rglob("*") if path.is_file()]
 
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from salver.wire.messages import Example
+from salver.wire.proto.messages import Example
 from tests.console.models import HOSTILE
 from tests.console.support import press, run_copied, send, visit, watched
 from tests.support.paths import DIGITS

@@ -11,11 +11,11 @@ from salver.engines.backend import Threads
 from salver.engines.openvino.conversion import convert
 from salver.engines.openvino.ops import ADMITTED
 from salver.engines.openvino.runtime import OpenVinoCore
-from salver.engines.session import registered_ops
+from salver.engines.tensorflow.session import registered_ops
 from salver.graph.dense_core import CoreFinder
 from salver.graph.flat import FEED, FlatGraph, GraphIndex
 from salver.savedmodel.signatures import Signature, TensorSpec
-from salver.wire.messages import SavedModel
+from salver.wire.proto.messages import SavedModel
 
 tf1 = tf.compat.v1
 known_ops = cache(registered_ops)

@@ -1,12 +1,12 @@
 """A function on OpenVINO in this process, as a server would run it after a race, but with no race to win."""
 
+from salver.autotune.accelerated.signature import AcceleratedSignature
+from salver.autotune.race import convert_signature
+from salver.autotune.verdict import Verdict
 from salver.engines.backend import Threads
-from salver.engines.loaded import open_model
 from salver.engines.openvino.runtime import OpenVinoCore
-from salver.engines.race.contest import convert_signature
-from salver.engines.race.shortcut import OpenVinoShortcut
-from salver.engines.race.verdict import Verdict
 from salver.engines.settings import EngineSettings
+from salver.formats.loaded import open_model
 from tests.engines.differential import Traced
 
 
@@ -17,17 +17,17 @@ class Forced:
         self.plan, session = self.model.plan("serving_default", ["0"]), self.model.backend
         self.layout = convert_signature(session, self.traced.graph, self.plan, {"0": sample}, folder / "core")
         self.core = OpenVinoCore(folder / "core.xml", [threads], cpus=2)
-        self.shortcut = OpenVinoShortcut(session, self.core, Verdict(layout=self.layout), {False: threads})
-        self.plan.route.shortcut = self.shortcut
+        self.accelerator = AcceleratedSignature(session, self.core, Verdict(layout=self.layout), {False: threads})
+        self.plan.choice.accelerator = self.accelerator
 
     def run(self, x, timeout=None):
         """The engine that answered, and the outputs in order."""
         outputs = self.plan.run({"0": x}, timeout=timeout)
-        return self.plan.route.engine_of(outputs), [outputs[alias] for alias in sorted(outputs, key=int)]
+        return self.plan.choice.engine_of(outputs), [outputs[alias] for alias in sorted(outputs, key=int)]
 
     def on_tensorflow(self, x):
         return list(self.plan.run_reference({"0": x}, Threads.POOL).values())
 
     def examine(self, x):
         """Raises Mismatch."""
-        return self.shortcut.examine(self.plan, {"0": x}, self.plan.run_reference({"0": x}, Threads.POOL))
+        return self.accelerator.examine(self.plan, {"0": x}, self.plan.run_reference({"0": x}, Threads.POOL))

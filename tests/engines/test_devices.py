@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from salver.engines.devices import offers_gpu
+from salver.engines.tensorflow.devices import offers_gpu
 from tests.reliability.faults_support import checked_traffic, write_good_model
 from tests.support.server import Server
 
 WITH_DEVICE_FILES = (
-    "import pathlib, runpy, salver.engines.devices; salver.engines.devices.DEVICE_FILES = pathlib.Path('.');"
+    "import pathlib, runpy, salver.engines.tensorflow.devices as devices; devices.DEVICE_FILES = pathlib.Path('.');"
     "runpy.run_module('salver', run_name='__main__')"
 )
 

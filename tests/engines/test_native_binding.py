@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from salver.engines.backend import Threads
-from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings, cpu_quota
 from salver.errors import InvalidArgument, SalverError, Unavailable
+from salver.formats.loaded import open_model
 from salver.wire.dtypes import string_array
 from tests.support.modules import floats, save_functions
 from tests.support.paths import ASSORTED
@@ -174,8 +174,8 @@ def test_strings_that_the_graph_keeps_outlive_their_request(tmp_path):
 
 SHORT_OF_MEMORY = """
 import resource, sys, numpy, psutil
-from salver.engines.native import api
-from salver.engines.native_tensors import to_native
+from salver.engines.tensorflow.native import api
+from salver.engines.tensorflow.tensors import to_native
 from salver.wire.dtypes import BY_NUMPY, string_array
 api()
 for array in string_array([b""] * 1_000_000), numpy.zeros(100 << 20, "i1"), string_array([bytes(1 << 20)] * 40):

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from salver.engines.backend import Threads
-from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
 from salver.errors import FailedPrecondition
+from salver.formats.loaded import open_model
 from tests.engines.differential import Traced, weights
 from tests.engines.forced import Forced
 from tests.engines.random_networks import engines_that_answered

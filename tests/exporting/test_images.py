@@ -8,7 +8,7 @@ from keras.applications.imagenet_utils import preprocess_input
 import salver
 from salver.errors import InvalidArgument
 from salver.savedmodel.warmup import warmup_logs
-from salver.wire.tensors import from_proto
+from salver.wire.proto.tensors import from_proto
 from tests.exporting.support import encoded, function, interface, run
 
 PIXELS = np.arange(24).reshape(2, 4, 3) * 10

@@ -13,7 +13,7 @@ import salver
 from salver.errors import FailedPrecondition, InvalidArgument, Unimplemented
 from salver.exporting.verifying import largest_difference
 from salver.savedmodel.warmup import warmup_logs
-from salver.wire.tensors import from_proto
+from salver.wire.proto.tensors import from_proto
 from tests.exporting.support import doubler, function, interface, run
 
 both_kerases = pytest.mark.parametrize("library", [tf_keras, keras], ids=["keras2", "keras3"])

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
+from salver.formats.loaded import open_model
 from salver.wire.dtypes import string_array
-from salver.wire.examples import serialize_example
+from salver.wire.proto.examples import serialize_example
 from tests.support.modules import floats, noise, save_functions
 
 W, KERNEL = noise(4, 4), noise(2, 2, 1, 3)
@@ -76,7 +76,7 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize("name", APART)
 def test_rows_that_are_proved_apart_are_apart(model, name):
-    assert model.facts[name].row_shapes == {"x": (-1, 4)}
+    assert model.traits[name].row_shapes == {"x": (-1, 4)}
     batch = noise(4, 4, seed=1)
     together = model.predict(name, {"x": batch})["output_0"]
     alone = np.concatenate([model.predict(name, {"x": row[None]})["output_0"] for row in batch])
@@ -88,7 +88,7 @@ def test_rows_that_are_proved_apart_are_apart(model, name):
 
 @pytest.mark.parametrize("name", TOGETHER)
 def test_nothing_else_is_proved(model, name):
-    assert model.facts[name].row_shapes is None
+    assert model.traits[name].row_shapes is None
 
 
 def densified(examples, padding=-1):
@@ -112,7 +112,7 @@ def test_only_an_indicator_column_hides_how_far_the_batch_was_padded(tmp_path):
     }
     signatures = {name: (function, tf.TensorSpec([None], tf.string, "x")) for name, function in functions.items()}
     model = open_model(save_functions(tmp_path, signatures), EngineSettings())
-    assert [name for name, facts in model.facts.items() if facts.row_shapes] == ["indicator"]
+    assert [name for name, traits in model.traits.items() if traits.row_shapes] == ["indicator"]
     batch = string_array([serialize_example({"ids": ("int64_list", ids)}) for ids in ([], [2], [0, 0, 1])])
     assert model.predict("indicator", {"x": batch})["output_0"].tolist() == [[0, 0, 0], [0, 0, 1], [2, 1, 0]]
     assert model.predict("indicator", {"x": batch[:1]})["output_0"].tolist() == [[0, 0, 0]]

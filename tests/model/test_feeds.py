@@ -8,7 +8,7 @@ from salver.errors import FailedPrecondition, InvalidArgument, NotFound, Unimple
 from salver.model.feeds import feeds_for
 from salver.model.names import choose_signature
 from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature, TensorSpec
-from salver.wire.messages import Example
+from salver.wire.proto.messages import Example
 from tests.support.paths import ASSORTED, DIGITS, LEGACY
 
 
@@ -155,4 +155,4 @@ def test_load_on_openvino():
     pixels = np.arange(784) % 256
     with salver.load(DIGITS) as reference, salver.load(DIGITS, engine="openvino") as model:
         assert_allclose(model.predict(pixels)["logits"], reference.predict(pixels)["logits"], rtol=1e-3, atol=1e-3)
-        assert model._loaded.routes["serving_default"].engine == "openvino"
+        assert model._loaded.choices["serving_default"].engine == "openvino"

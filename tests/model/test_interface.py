@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import salver
 from salver.errors import InvalidArgument
-from salver.wire.messages import Example
+from salver.wire.proto.messages import Example
 from tests.client.kinds import KINDS, address_of, client_of
 from tests.support.paths import LEGACY
 

@@ -1,7 +1,7 @@
 import pytest
 
 from salver.wire.dtypes import BY_NAME
-from salver.wire.open_inference_tensors import DTYPE_OF
+from salver.wire.open_inference.tensors import DTYPE_OF
 from tests.support.server import Server
 from tests.support.tiny_models import (
     FLOAT,

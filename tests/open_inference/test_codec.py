@@ -14,11 +14,12 @@ from hypothesis.extra.numpy import array_shapes
 
 from fuzz import open_inference as target
 from salver.errors import InvalidArgument, TooLarge
-from salver.wire import open_inference_grpc, open_inference_rest
 from salver.wire.dtypes import STRING, string_array
 from salver.wire.limits import Allowance
-from salver.wire.open_inference_document import fast_document
-from salver.wire.open_inference_tensors import DATATYPE_OF, DTYPE_OF, datatype_for, from_raw, top_classes
+from salver.wire.open_inference import grpc as open_inference_grpc
+from salver.wire.open_inference import rest as open_inference_rest
+from salver.wire.open_inference.document import fast_document
+from salver.wire.open_inference.tensors import DATATYPE_OF, DTYPE_OF, datatype_for, from_raw, top_classes
 
 SEEDS = list(target.seeds())
 

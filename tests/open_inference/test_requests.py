@@ -11,12 +11,12 @@ from google.protobuf import descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from tritonclient.grpc import InferResult, service_pb2, service_pb2_grpc
 
-from salver.api.protocols import Protocols
 from salver.api.settings import ApiSettings
+from salver.lifecycle.settings import ServingSettings
 from salver.rollout.rollouts import Rollouts
 from salver.rollout.settings import RolloutSettings
+from salver.server.protocols import Protocols
 from salver.serving.service import Service
-from salver.serving.settings import ServingSettings
 
 INFER, LENGTH = "/v2/models/scale/infer", "Inference-Header-Content-Length"
 X = {"name": "x", "datatype": "FP32", "shape": [2]}

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import numpy as np
 import psutil
 
-from salver.wire.messages import PredictRequest, PredictResponse
-from salver.wire.tensors import from_proto, to_proto
+from salver.wire.proto.messages import PredictRequest, PredictResponse
+from salver.wire.proto.tensors import from_proto, to_proto
 from tests.server.support import PREDICT
 from tests.support.server import PATIENCE, eventually
 from tests.support.tiny_models import FLOAT, constant, op, placeholder, write_model, write_scaler

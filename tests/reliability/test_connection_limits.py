@@ -12,12 +12,12 @@ import grpc
 import httpx
 import pytest
 
-from salver.wire import http2_frames as h2
+from salver.transport.http2 import frames as h2
 from tests.server.support import NO_PROXY, PREDICT, Gate, Identity, call, echo_request, echoed, write_ssl_config
 from tests.support.paths import ASSORTED
 from tests.support.server import PATIENCE, SALVER_SERVE, Server, eventually
-from tests.transports.test_limits import call as raw_call
-from tests.transports.test_limits import post
+from tests.transport.test_limits import call as raw_call
+from tests.transport.test_limits import post
 
 OWN_CONNECTION = [*NO_PROXY, ("grpc.use_local_subchannel_pool", 1)]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc, and limits another process.")

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from salver.errors import DataLoss, FailedPrecondition, SalverError
+from salver.lifecycle.config_files import read_config
+from salver.lifecycle.model_config import model_entries
 from salver.savedmodel.completeness import missing_assets
 from salver.savedmodel.warmup import WARMUP_FILE
-from salver.serving.config_files import read_config
-from salver.serving.model_config import model_entries
-from salver.wire.messages import ModelServerConfig, PredictionLog, SavedModel
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import ModelServerConfig, PredictionLog, SavedModel
+from salver.wire.proto.tensors import to_proto
 from salver.wire.tfrecord import frame_record
 from tests.reliability.faults_support import (
     UNPRIVILEGED,

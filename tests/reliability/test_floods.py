@@ -8,11 +8,11 @@ import h2.events
 import psutil
 import pytest
 
-from salver.server.listeners import pacing
-from salver.wire.grpc_framing import frame
+from salver.transport import capacity as pacing
+from salver.transport.http2.grpc_framing import frame
 from tests.support.paths import ASSORTED
 from tests.support.server import PATIENCE, Server, eventually
-from tests.transports.test_http2 import HEADERS, Client
+from tests.transport.test_http2 import HEADERS, Client
 
 QUEUE = 50
 BODY = b'{"signature_name": "echo_float32", "inputs": [1.5]}'

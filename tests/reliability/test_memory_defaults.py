@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from salver.engines.memory import Memory
-from salver.server import memory_limits
-from salver.wire.fields import field
+from salver.server.config import memory_limits
+from salver.system.memory import Memory
+from salver.wire.proto.fields import field
 from tests.reliability.test_payload_limits import call, echo, post, tensor
 from tests.server.support import settings_for
 from tests.support.paths import ASSORTED

@@ -11,11 +11,11 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salver.engines.allocation_limit import Usage, next_limit
-from salver.engines.memory import system_memory
+from salver.system.allocation_limit import Usage, next_limit
+from salver.system.memory import system_memory
 from salver.wire.dtypes import string_array
-from salver.wire.messages import PredictRequest
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import PredictRequest
+from salver.wire.proto.tensors import to_proto
 from tests.reliability.faults_support import checked_traffic, over_rest, status, write_good_model
 from tests.server.support import PREDICT
 from tests.support.modules import save_functions
@@ -28,8 +28,8 @@ LIMIT = 500 << 20
 TOO_MANY = 200_000_000  # floats; few enough that the machine is safe if they are granted
 # Room is left for two threads a core, so the cores are capped too.
 IN_CONTAINER = (
-    "import os, pathlib, runpy, salver.engines.memory; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2]);"
-    "salver.engines.memory.CGROUP = pathlib.Path(os.environ['CGROUP']); runpy.run_module('salver', run_name='__main__')"
+    "import os, pathlib, runpy, salver.system.memory; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2]);"
+    "salver.system.memory.CGROUP = pathlib.Path(os.environ['CGROUP']); runpy.run_module('salver', run_name='__main__')"
 )
 ONE = np.ones(1, np.float32)
 GROWERS = {
@@ -138,7 +138,7 @@ def test_a_full_container_still_leaves_room_for_small_things(mapped, room):
 
 def test_the_limit_of_any_enclosing_cgroup_counts(tmp_path, monkeypatch):
     (tmp_path / "membership").write_text("0::/slice/unit\n")
-    monkeypatch.setattr("salver.engines.memory._MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("salver.system.memory._MEMBERSHIP", tmp_path / "membership")
     for group, limit in (("slice", 5000), ("slice/unit", "max"), ("other", 10)):
         (tmp_path / group).mkdir()
         (tmp_path / group / "memory.max").write_text(f"{limit}\n")

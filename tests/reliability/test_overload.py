@@ -10,7 +10,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from salver.wire import messages
+from salver.wire.proto import messages
 from tests.server.holding import FLAGS, OpenEndedGate, held, start
 from tests.server.support import PREDICT, call, echo_request, echoed
 from tests.support.paths import ASSORTED

@@ -8,9 +8,9 @@ import grpc
 import numpy as np
 import pytest
 
-from salver.wire.examples import serialize_example
-from salver.wire.fields import field, varint
-from salver.wire.messages import PredictResponse, TensorProto
+from salver.wire.proto.examples import serialize_example
+from salver.wire.proto.fields import field, varint
+from salver.wire.proto.messages import PredictResponse, TensorProto
 from tests.support.paths import ASSORTED, EXAMPLE_HEADS
 from tests.support.server import PATIENCE, SALVER_SERVE, Server
 from tests.support.tiny_models import FLOAT, constant, op, placeholder, signature, write_model

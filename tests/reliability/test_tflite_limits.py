@@ -5,9 +5,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import Builder
 
-from salver.engines.loaded import open_model
 from salver.errors import DataLoss, InvalidArgument
-from tests.serving.test_tflite import PREFER, write_tflite
+from salver.formats.loaded import open_model
+from tests.formats.test_tflite import PREFER, write_tflite
 
 
 def rewritten(folder, change):

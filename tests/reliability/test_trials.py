@@ -5,13 +5,13 @@ import shutil
 import psutil
 import pytest
 
-from salver.engines.children import Ending
-from salver.engines.loaded import open_model
-from salver.engines.memory import free_memory
 from salver.engines.settings import EngineSettings
-from salver.engines.trial import require_trials, waive_trials
 from salver.errors import FailedPrecondition, SalverError
+from salver.formats.loaded import open_model
+from salver.formats.trials.trial import require_trials, waive_trials
 from salver.savedmodel.warmup import WARMUP_FILE
+from salver.system.children import Ending
+from salver.system.memory import free_memory
 from tests.reliability.faults_support import checked_traffic, over_rest, status, write_crasher, write_good_model
 from tests.reliability.test_tflite_limits import rewritten
 from tests.support.server import Server, eventually
@@ -60,9 +60,9 @@ def tried(tmp_path, monkeypatch):
         folders.append(job[0].parent.name)
         return Ending(int(job[0].name), "")
 
-    monkeypatch.setattr("salver.engines.trial.run_child", child)
-    monkeypatch.setattr("salver.engines.trial._servers", set())
-    monkeypatch.setattr("salver.engines.passed_trials._passed", set())
+    monkeypatch.setattr("salver.formats.trials.trial.run_child", child)
+    monkeypatch.setattr("salver.formats.trials.trial._servers", set())
+    monkeypatch.setattr("salver.formats.trials.passed._passed", set())
     monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / "cache"))
     require_trials("server")
     return folders
@@ -81,7 +81,7 @@ def test_only_a_graph_that_has_not_passed_is_tried(tmp_path, tried, monkeypatch)
     shutil.move(tmp_path / "cache", tmp_path / "kept")
     load("with no cache", graph=1)
     shutil.move(tmp_path / "kept", tmp_path / "cache")
-    monkeypatch.setattr("salver.engines.passed_trials._passed", set())
+    monkeypatch.setattr("salver.formats.trials.passed._passed", set())
     load("after a restart", graph=1)
     load("with a warm-up file", graph=1, warmup=True)
     load("killed", graph=2, ending=-9)
@@ -94,7 +94,7 @@ def test_only_a_graph_that_has_not_passed_is_tried(tmp_path, tried, monkeypatch)
 
 
 def test_with_no_memory_for_a_trial_an_unusable_version_is_still_found(tmp_path, tried, monkeypatch):
-    monkeypatch.setattr("salver.engines.trial.free_memory", lambda: 0)
+    monkeypatch.setattr("salver.formats.trials.trial.free_memory", lambda: 0)
     nodes = [
         placeholder("x"),
         op("w", "VariableV2", dtype=FLOAT, shape={"shape": {}}),

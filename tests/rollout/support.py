@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 import numpy as np
 
 from salver.engines.settings import EngineSettings
+from salver.lifecycle.settings import ServingSettings
 from salver.rollout.admin import Admin
 from salver.rollout.rollouts import Rollouts
 from salver.rollout.settings import Limits, RolloutSettings
-from salver.serving.catalog import Selector, State
+from salver.servables.catalog import Selector, State
 from salver.serving.service import Service
-from salver.serving.settings import ServingSettings
-from salver.wire.admin import request_class
+from salver.wire.proto.admin import request_class
 from tests.rollout.models import write_version
 from tests.support.service import soon
 

@@ -9,10 +9,10 @@ import pytest
 
 import salver
 from salver import errors
-from salver.api.grpc_call import GrpcCall
+from salver.api.grpc.call import GrpcCall
 from salver.api.settings import ApiSettings
 from salver.api.tf_serving.grpc import RELOAD, TfServingGrpc
-from salver.wire.messages import ReloadConfigRequest
+from salver.wire.proto.messages import ReloadConfigRequest
 from tests.rollout.models import ADMIN, TOKEN, write_version
 from tests.rollout.support import operating
 from tests.support.server import Server, eventually

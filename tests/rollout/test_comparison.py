@@ -3,12 +3,12 @@ import asyncio
 import numpy as np
 import pytest
 
-from salver.engines.loaded import open_model
 from salver.engines.settings import EngineSettings
-from salver.rollout import comparison
-from salver.rollout.comparison import compare
+from salver.formats.loaded import open_model
+from salver.rollout.guard import comparison
+from salver.rollout.guard.comparison import compare
+from salver.rollout.guard.traffic import Recorded, Usage
 from salver.rollout.settings import Limits
-from salver.rollout.traffic import Recorded, Usage
 from salver.wire.dtypes import string_array
 from tests.rollout.models import reshaped, tensor, with_tensors, write_version
 from tests.support.paths import CONFORMANCE

@@ -11,15 +11,15 @@ import pytest
 
 import salver
 from salver.errors import FailedPrecondition, NotFound
+from salver.lifecycle import version_loader as loader
 from salver.rollout.settings import Limits
 from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD
 from salver.savedmodel.warmup import WARMUP_FILE
-from salver.serving import tenure
-from salver.serving.catalog import State
-from salver.serving.servable import Task
+from salver.servables.catalog import State
+from salver.servables.servable import Task
 from salver.wire.dtypes import string_array
-from salver.wire.messages import Example, PredictionLog
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import Example, PredictionLog
+from salver.wire.proto.tensors import to_proto
 from salver.wire.tfrecord import frame_record
 from tests.reliability.faults_support import over_rest, status, worker_process
 from tests.rollout.models import ADMIN, TOKEN, reshaped, write_version
@@ -35,7 +35,7 @@ def holds(tmp_path, monkeypatch):
     """The folder that keeps this test's holds."""
     monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("SALVER_STATE_DIR", str(tmp_path / "state"))
-    monkeypatch.setattr(tenure, "_WATCH_EVERY", 0.02)  # each hold waits so long for its files to settle
+    monkeypatch.setattr(loader, "_WATCH_EVERY", 0.02)  # each hold waits so long for its files to settle
     return tmp_path / "state/holds"
 
 

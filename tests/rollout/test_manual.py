@@ -10,7 +10,7 @@ from google.protobuf import text_format
 
 import salver
 from salver.rollout.canaries import checked_canary
-from salver.wire.admin import CanaryConfig
+from salver.wire.proto.messages import CanaryConfig
 from tests.server.support import run
 from tests.support.paths import ROOT
 from tests.support.server import Server

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salver.rollout.sample import FORGET_AFTER, MAX_BYTES, MAX_REQUESTS, MAX_USAGES, Sample
-from salver.rollout.tally import Tally
-from salver.rollout.traffic import Recorded, Usage
-from salver.serving.canary import Canary
-from salver.serving.policy import Policy
+from salver.lifecycle.policy import Policy
+from salver.rollout.guard.sample import FORGET_AFTER, MAX_BYTES, MAX_REQUESTS, MAX_USAGES, Sample
+from salver.rollout.guard.tally import Tally
+from salver.rollout.guard.traffic import Recorded, Usage
+from salver.servables.catalog import Canary
 from salver.wire.dtypes import bytes_in, string_array
 
 versions = st.sets(st.integers(0, 8))

@@ -13,10 +13,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from salver.server.arguments import parse_arguments
-from salver.server.configure import configure
-from salver.server.flags import Program
-from salver.wire import messages
+from salver.server.config.arguments import parse_arguments
+from salver.server.config.configure import configure
+from salver.server.config.flags import Program
+from salver.wire.proto import messages
 from tests.support.server import PATIENCE, eventually
 
 MODEL_SERVER = (str(Path(sys.executable).with_name("tensorflow_model_server")), "--host=127.0.0.1")

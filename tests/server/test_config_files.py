@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tensorflow.core.protobuf import config_pb2
 
 from salver.errors import InvalidArgument
-from salver.serving.config_files import read_config
-from salver.wire.messages import BatchingParameters, ModelServerConfig, MonitoringConfig
+from salver.lifecycle.config_files import read_config
+from salver.wire.proto.messages import BatchingParameters, ModelServerConfig, MonitoringConfig
 from tests.server.support import Identity, settings_for, write_ssl_config
 from tests.support.paths import UPSTREAM, needs_upstream
 

@@ -21,7 +21,7 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 import salver
-from salver.api.rest_asgi import request_in
+from salver.api.rest.asgi import request_in
 from salver.errors import InvalidArgument
 from tests.reliability.faults_support import write_crasher
 from tests.server.support import Gate, run

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from salver.errors import SalverError
-from salver.server.flags import Program
-from salver.wire.messages import ModelServerConfig
+from salver.server.config.flags import Program
+from salver.wire.proto.messages import ModelServerConfig
 from tests.server.support import settings_for
 
 

@@ -13,7 +13,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from salver.wire.messages import PredictResponse
+from salver.wire.proto.messages import PredictResponse
 from tests.server.support import (
     MODEL_SERVER,
     NO_PROXY,

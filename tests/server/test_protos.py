@@ -6,8 +6,8 @@ from importlib import import_module
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 
-from salver.wire.messages import POOL
-from tools.compile_protos import PROTOS, compile_protos
+from salver.wire.proto.pool import POOL
+from tools.compile_protos import PROTOS, STUBS, compile_protos, stubs
 
 FILES = sorted(path.name for path in PROTOS.glob("*.proto") if path.name not in ("admin.proto", "views.proto"))
 # No package on PyPI ships these. The config file tests read real files with them.
@@ -82,3 +82,7 @@ def test_the_descriptor_set_is_current(tmp_path):
 
     assert compile_protos(tmp_path / "fresh") == 0
     assert ours(tmp_path / "fresh") == ours(PROTOS / "descriptors.binpb"), "run tools/compile_protos.py"
+
+
+def test_the_type_stubs_are_those_of_the_definitions():
+    assert STUBS.read_text() == stubs(), "run tools/compile_protos.py"

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from salver.wire.messages import GetModelStatusRequest
+from salver.wire.proto.messages import GetModelStatusRequest
 from tests.server.support import MODEL_SERVER, PREDICT, Gate, call, echo_request
 from tests.support.paths import UPSTREAM, needs_upstream
 from tests.support.server import PATIENCE, Server

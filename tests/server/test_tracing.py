@@ -8,9 +8,9 @@ import grpc
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from salver.api.tracing.endpoint import traces_url
 from salver.errors import FailedPrecondition, InvalidArgument
-from salver.wire import messages
+from salver.telemetry.trace_endpoint import traces_url
+from salver.wire.proto import messages
 from tests.server import holding
 from tests.server.support import PREDICT, call, echo_request, echoed, run
 from tests.support.paths import ASSORTED, CONFORMANCE, ROOT
@@ -108,7 +108,7 @@ def test_rest(server, collector, route, model, body):
 
 
 def test_the_other_grpc_inferences(server, collector):
-    infer = messages.message_class("inference.ModelInferRequest")
+    infer = messages.ModelInferRequest
     task = {"model_spec": {"name": "heads"}, "method_name": "tensorflow/serving/classify"}
     lists = [{"bytes_list": {"value": [b"a"]}}, {"float_list": {"value": [1, 2]}}, {"int64_list": {"value": [1]}}]
     example = {"features": {"feature": dict(zip(EXAMPLE, [*lists, lists[1]], strict=True))}}
@@ -116,9 +116,9 @@ def test_the_other_grpc_inferences(server, collector):
         "/inference.GRPCInferenceService/ModelInfer": infer(
             model_name="double", inputs=[TENSOR], raw_input_contents=[bytes(4)]
         ),
-        "/tensorflow.serving.PredictionService/MultiInference": messages.message_class(
-            "tensorflow.serving.MultiInferenceRequest"
-        )(tasks=[task], input={"example_list": {"examples": [example]}}),
+        "/tensorflow.serving.PredictionService/MultiInference": messages.MultiInferenceRequest(
+            tasks=[task], input={"example_list": {"examples": [example]}}
+        ),
     }
     for method, request in requests.items():
         trace = Trace(collector)
@@ -153,7 +153,7 @@ def test_requests_that_end_while_queued_or_running(server, collector, tmp_path):
 
 
 def test_merged_requests_each_keep_their_own_trace(server, collector):
-    def largest_company():
+    def largest_concurrency():
         traces = [Trace(collector) for _ in range(40)]
         calls = [start(server, doubling(1, 2), trace) for trace in traces]
         assert [echoed(each.result()) for each in calls] == [[2, 4]] * 40
@@ -162,7 +162,7 @@ def test_merged_requests_each_keep_their_own_trace(server, collector):
             assert trace.run()["salver.batch.size"] == 2 * trace.run()["salver.batch.requests"]
         return max(trace.run()["salver.batch.requests"] for trace in traces)
 
-    eventually(lambda: largest_company() > 1)
+    eventually(lambda: largest_concurrency() > 1)
 
 
 def test_a_batch_of_traced_and_untraced_requests(batching_server, collector):
@@ -222,7 +222,7 @@ def test_with_tracing_off_opentelemetry_is_not_imported(models, collector):
     env = {"PYTHONPROFILEIMPORTTIME": "1", "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
     with Server(models / "double", env=env) as server:
         assert server.predict("double", inputs=[1]).status_code == 200
-        assert "salver.api.protocols" in server.log and "opentelemetry" not in server.log
+        assert "salver.server.protocols" in server.log and "opentelemetry" not in server.log
 
 
 def test_a_bad_endpoint_stops_the_server(models):

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from salver.errors import DataLoss, NotFound
+from salver.servables.catalog import State, Status
 from salver.server.workers.channel import Gone
 from salver.server.workers.group import Group
-from salver.serving.catalog import State, Status
 from salver.serving.peers import common_statuses
 
 FAILED = Status(State.END, DataLoss("cut short"))

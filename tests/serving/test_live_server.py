@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from salver.savedmodel.warmup import WARMUP_FILE
-from salver.wire.messages import PredictRequest, PredictResponse, ReloadConfigRequest
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import PredictRequest, PredictResponse, ReloadConfigRequest
+from salver.wire.proto.tensors import to_proto
 from tests.support.paths import ASSORTED
 from tests.support.server import PATIENCE, Server, eventually
 from tests.support.service import config, config_text, entry, quoted

@@ -5,7 +5,7 @@ import re
 import pytest
 from google.protobuf import text_format
 
-from salver.wire.messages import ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 from tests.support.paths import ROOT
 from tests.support.service import asynchronous, entry, serving
 from tests.support.tiny_models import write_scaler

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
-from salver.api.grpc_call import GrpcCall
-from salver.api.protocols import Protocols
-from salver.api.rest_messages import RestRequest
+from salver.api.grpc.call import GrpcCall
+from salver.api.rest.messages import RestRequest
 from salver.api.settings import ApiSettings
 from salver.engines.plan import Plan
 from salver.engines.settings import EngineSettings
 from salver.errors import TooLarge
+from salver.lifecycle.settings import ServingSettings
 from salver.rollout.rollouts import Rollouts
 from salver.rollout.settings import RolloutSettings
+from salver.server.protocols import Protocols
 from salver.serving.service import Service
-from salver.serving.settings import ServingSettings
-from salver.wire.messages import PredictRequest
-from salver.wire.open_inference_grpc import ModelInferRequest
+from salver.wire.open_inference.grpc import ModelInferRequest
+from salver.wire.proto.messages import PredictRequest
 from tests.support.service import asynchronous, config, entry
 from tests.support.tiny_models import write_scaler
 

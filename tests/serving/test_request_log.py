@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from salver.savedmodel.warmup import WARMUP_FILE, read_logs
-from salver.serving import calls
-from salver.serving.catalog import Selector
-from salver.serving.log_files import LogFiles
-from salver.wire import messages
-from salver.wire.examples import serialize_example
-from salver.wire.tensors import from_proto, to_proto
+from salver.servables import calls
+from salver.servables.catalog import Selector
+from salver.servables.request_log_files import LogFiles
+from salver.wire.proto import messages
+from salver.wire.proto.examples import serialize_example
+from salver.wire.proto.tensors import from_proto, to_proto
 from salver.wire.tfrecord import read_records
 from tests.support.paths import EXAMPLE_HEADS
 from tests.support.service import asynchronous, entry, quoted, serving, soon
@@ -105,7 +105,7 @@ async def test_only_a_file_can_start_move_or_stop_a_log(base, tmp_path):
 
 @asynchronous
 async def test_records_beyond_the_memory_limit_are_dropped_and_counted(base, tmp_path, monkeypatch):
-    monkeypatch.setattr("salver.serving.request_log.MAX_PENDING_BYTES", 10_000)
+    monkeypatch.setattr("salver.servables.request_log.MAX_PENDING_BYTES", 10_000)
     async with serving(logged(base, tmp_path / "log")) as service:
         await service.predict({"x": np.zeros(5000, np.float32)})
         await service.y(1)

@@ -10,11 +10,11 @@ import numpy as np
 from google.protobuf import text_format
 
 from salver.engines.settings import EngineSettings
-from salver.serving.catalog import Catalog, Selector
-from salver.serving.manager import Manager
-from salver.serving.metrics import Metrics
-from salver.serving.settings import ServingSettings
-from salver.wire.messages import BatchingParameters, ModelServerConfig
+from salver.lifecycle.manager import Manager
+from salver.lifecycle.settings import ServingSettings
+from salver.servables.catalog import Catalog, Selector
+from salver.telemetry.metrics import Metrics
+from salver.wire.proto.messages import BatchingParameters, ModelServerConfig
 from tests.support.server import PATIENCE
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from salver.engines.backend import Threads
-from salver.engines.session import Session
 from salver.engines.settings import EngineSettings
+from salver.engines.tensorflow.session import Session
 from salver.wire.dtypes import string_array
-from salver.wire.messages import SavedModel
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import SavedModel
+from salver.wire.proto.tensors import to_proto
 
 FLOAT = {"type": 1}
 

@@ -8,16 +8,17 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from salver.errors import InvalidArgument, SalverError
-from salver.wire import json_examples, json_fast
 from salver.wire.dtypes import BY_NAME, string_array
-from salver.wire.examples import serialize_example
-from salver.wire.json_examples import ExamplesBody
-from salver.wire.json_fast import read_predict_body
-from salver.wire.json_parser import HAS_SIMDJSON
-from salver.wire.json_predict import Expected, PlainPredictBody
-from salver.wire.json_replies import classify_reply, predict_reply
-from salver.wire.messages import ClassificationResponse, Example
-from salver.wire.results import classification_result, examples_response
+from salver.wire.json import examples as json_examples
+from salver.wire.json import fast as json_fast
+from salver.wire.json.examples import ExamplesBody
+from salver.wire.json.fast import read_predict_body
+from salver.wire.json.parser import HAS_SIMDJSON
+from salver.wire.json.predict import Expected, PlainPredictBody
+from salver.wire.json.replies import classify_reply, predict_reply
+from salver.wire.proto.examples import serialize_example
+from salver.wire.proto.messages import ClassificationResponse, Example
+from salver.wire.proto.results import classification_result, examples_response
 
 DTYPES = st.sampled_from(["float16", "float32", "float64", "int8", "int32", "int64", "uint16", "uint64", "bool"])
 SHAPES = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)

@@ -11,19 +11,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from salver.errors import InvalidArgument, TooLarge
-from salver.wire import json_limits
 from salver.wire.compression import inflate
 from salver.wire.dtypes import BY_NAME, string_array
-from salver.wire.example_lengths import check_example_lengths
-from salver.wire.examples import serialize_example
-from salver.wire.fields import field, joined, varint
-from salver.wire.json_examples import ExamplesBody
-from salver.wire.json_fast import read_predict_body
-from salver.wire.json_predict import Expected, PlainPredictBody
+from salver.wire.json import limits as json_limits
+from salver.wire.json.examples import ExamplesBody
+from salver.wire.json.fast import read_predict_body
+from salver.wire.json.predict import Expected, PlainPredictBody
 from salver.wire.limits import MAX_JSON_DEPTH, OBJECT_BYTES
-from salver.wire.messages import Example, ExamplesRequestView, TensorProto
-from salver.wire.proto_limits import check_fields
-from salver.wire.tensors import from_proto, to_bytes
+from salver.wire.proto.example_lengths import check_example_lengths
+from salver.wire.proto.examples import serialize_example
+from salver.wire.proto.fields import field, joined, varint
+from salver.wire.proto.limits import check_fields
+from salver.wire.proto.messages import Example, ExamplesRequestView, TensorProto
+from salver.wire.proto.tensors import from_proto, to_bytes
 
 TEXTS = st.text('[]{}"\\a', max_size=6)
 DOCUMENTS = st.recursive(

@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from salver.errors import InvalidArgument, TooLarge
 from salver.wire.dtypes import BY_NAME, string_array
-from salver.wire.messages import TensorProto
-from salver.wire.tensors import from_proto, to_proto
+from salver.wire.proto.messages import TensorProto
+from salver.wire.proto.tensors import from_proto, to_proto
 
 NUMERIC = ["bool", "complex64", "complex128", "float16", "float32", "float64"]
 NUMERIC += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

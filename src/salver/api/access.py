@@ -1,7 +1,8 @@
-"""Who may call, and the record of who did."""
+"""Who may call, what a caller without a token is told, and the record of who did call."""
 
 import hmac
 import logging
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import Enum, auto
 from time import monotonic
@@ -10,9 +11,11 @@ import orjson
 
 from salver.api.settings import ApiSettings
 from salver.errors import Code, Internal, PermissionDenied, ResourceExhausted, SalverError, Unauthenticated, clip
+from salver.serving.readiness import Readiness
 
 access_logger = logging.getLogger("salver.access")
 _logger = logging.getLogger("salver")
+_WITHHELD = "Something is not serving. Send the token to see what."
 
 
 class Access(Enum):
@@ -62,3 +65,16 @@ def as_salver_error(error: Exception) -> SalverError:
         return ResourceExhausted("The server ran out of memory for this request. Send fewer rows at once.")
     _logger.error("A request failed inside the server", exc_info=error)
     return Internal(f"The server failed with {type(error).__name__}. Its log has the details.")
+
+
+def is_caller(settings: ApiSettings, headers: Mapping[bytes, bytes]) -> bool:
+    try:
+        authenticate(settings, headers.get(b"authorization", b""), Access.CALLERS)
+    except SalverError:
+        return False
+    return True
+
+
+def missing_for(readiness: Readiness, settings: ApiSettings, headers: Mapping[bytes, bytes]) -> list[str]:
+    missing = readiness.missing()
+    return missing if not missing or is_caller(settings, headers) else [_WITHHELD]

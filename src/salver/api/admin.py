@@ -8,14 +8,14 @@ import orjson
 from google.protobuf.json_format import ParseDict, ParseError
 
 from salver.api.access import Access
-from salver.api.grpc_call import GrpcCall, Method, parse, serialized
-from salver.api.rest_messages import JSON, Reply, RestRequest
+from salver.api.grpc.call import GrpcCall, Method, parse, serialized
+from salver.api.rest.messages import JSON, Reply, RestRequest
 from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, NotFound, clip, listing
 from salver.rollout.admin import Admin
-from salver.wire.admin import GRPC_PREFIX, REST_ROUTES, request_class
-from salver.wire.json_replies import message_as_json
-from salver.wire.messages import Message
+from salver.wire.json.replies import message_as_json
+from salver.wire.proto.admin import GRPC_PREFIX, REST_ROUTES, request_class
+from salver.wire.proto.messages import Message
 
 _PATHS = {name: re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path)) for name, (_, path) in REST_ROUTES.items()}
 _NO_TOKEN = "The admin API is off. Start the server with --admin_token_file, or set SALVER_ADMIN_TOKEN."

@@ -27,9 +27,9 @@ def add_connection_arguments(parser: argparse.ArgumentParser) -> None:
 def connect(address: str, options: argparse.Namespace) -> "Client":
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its log only repeats the error that we print
     from salver.client.blocking import Client
-    from salver.model.files import read_bytes, utf8_text
+    from salver.model.files import read_bytes
 
     token_file = options.auth_token_file
-    token = utf8_text(read_bytes(Path(token_file)), token_file) if token_file else None
+    token = checked_text(read_bytes(Path(token_file)), token_file) if token_file else None
     as_given = {name: getattr(options, name) for name in ("timeout", "retries", "idempotent", "tls", *PEM_FLAGS)}
     return Client(address, token=token, **as_given)

@@ -13,10 +13,10 @@ from salver.client.admin_requests import plain
 from salver.errors import FailedPrecondition, NotFound, clip
 from salver.rollout.settings import Limits
 from salver.savedmodel.versions import find_model, version_names
-from salver.wire.messages import Message
+from salver.wire.proto.messages import Message
 
 if TYPE_CHECKING:
-    from salver.rollout.traffic import Recorded
+    from salver.rollout.guard.traffic import Recorded
 
 _EPILOG = """Exit code: 0 if NEW would go live, 1 if it would be held back, 2 if they could not be compared.
 
@@ -53,9 +53,9 @@ def _limit(text: str) -> float | None:
 
 
 def _diff(options: argparse.Namespace) -> int:
-    from salver.engines.loaded import open_model
     from salver.engines.settings import EngineSettings
-    from salver.rollout.comparison import compare
+    from salver.formats.loaded import open_model
+    from salver.rollout.guard.comparison import compare
 
     limits = Limits(options.max_output_change, options.max_slowdown)
     folders = find_model(options.old), find_model(options.new)
@@ -72,7 +72,7 @@ def _diff(options: argparse.Namespace) -> int:
 
 def _log_files(paths: list[Path] | None, old: Path) -> list[Path]:
     from salver.savedmodel.warmup import WARMUP_FILE
-    from salver.serving.log_files import files_with_prefix
+    from salver.servables.request_log_files import files_with_prefix
 
     if paths is None and not (old / WARMUP_FILE).is_file():
         raise NotFound(f"{old} has no warm-up file to replay. Name a request log with --requests.")
@@ -89,15 +89,15 @@ def _log_files(paths: list[Path] | None, old: Path) -> list[Path]:
 
 
 def _requests(files: list[Path]) -> Iterator["Recorded"]:
-    from salver.rollout.traffic import from_log
+    from salver.rollout.guard.traffic import from_log
     from salver.savedmodel.warmup import read_logs
 
     return (request for file in files for log in read_logs(file) for request in from_log(log))
 
 
 def _lines(report: Message) -> Iterator[str]:
-    from salver.rollout.comparison import percent
-    from salver.rollout.interface import tensor_title
+    from salver.rollout.guard.comparison import percent
+    from salver.rollout.guard.interface import tensor_title
 
     verdict = "Held back" if report.problems else "Passed"
     yield f"{verdict}, after {report.replayed} replayed request{'s' * (report.replayed != 1)}."

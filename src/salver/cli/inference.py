@@ -82,7 +82,7 @@ def outputs_json(outputs: Mapping[str, "Array"]) -> str:
 def _array_json(array: "Array") -> str:
     import numpy as np
 
-    from salver.client.json_values import numbers_json
+    from salver.client.protocols.json_values import numbers_json
 
     if array.dtype.kind == "O":
         return _strings_json(array.tolist())
@@ -92,7 +92,7 @@ def _array_json(array: "Array") -> str:
 
 
 def _strings_json(value: Any) -> str:
-    from salver.client.json_values import b64_object
+    from salver.client.protocols.json_values import b64_object
 
     if isinstance(value, list):
         return f"[{', '.join(map(_strings_json, value))}]"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from salver.cli.main import reporting_errors
 from salver.errors import InvalidArgument, SalverError, clip, encodable
-from salver.server.arguments import Arguments, advice_for, parse_arguments
-from salver.server.flags import Program
+from salver.server.config.arguments import Arguments, advice_for, parse_arguments
+from salver.server.config.flags import Program
+from salver.server.config.usage import full_help, short_help
 from salver.server.launch import launch
 from salver.server.signals import exit_now
-from salver.server.usage import full_help, short_help
 
 _FAILED = 255
 

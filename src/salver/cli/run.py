@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> int:
     add_loading_arguments(parser)
     options = parser.parse_intermixed_args(argv)
     with _spinner("Loading the model"):
-        from salver.engines.local import load
+        from salver.local import load
 
         model = load(
             options.path,

@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _names_a_server(source: str) -> bool:
-    from salver.client.addresses import is_address, is_url
+    from salver.client.endpoint import is_address, is_url
 
     return is_url(source) or (is_address(source) and not Path(source).exists())
 

@@ -8,7 +8,7 @@ from salver.cli.parsers import add_loading_arguments, command_parser
 from salver.errors import clip
 
 if TYPE_CHECKING:
-    from salver.engines.race.verdict import Verdict
+    from salver.autotune.verdict import Verdict
 
 
 def main(argv: Sequence[str]) -> int:
@@ -27,7 +27,7 @@ def main(argv: Sequence[str]) -> int:
 
     from rich.console import Console
 
-    from salver.engines.race.tuning import tune
+    from salver.autotune.tune import tune
     from salver.engines.settings import EngineSettings
     from salver.savedmodel.versions import find_model
 

@@ -9,8 +9,8 @@ from google.protobuf import json_format
 
 from salver.client.calls import Request
 from salver.errors import InvalidArgument, clip
-from salver.wire import admin
-from salver.wire.messages import Message
+from salver.wire.proto import admin, messages
+from salver.wire.proto.messages import Message
 
 
 def admin_request(method: str, fields: Mapping[str, Any], over_rest: bool) -> Request[Any]:
@@ -51,12 +51,12 @@ def _from_json(data: bytes, message: Message) -> Message:
 
 
 def _result(reply: Message) -> Any:
-    if isinstance(reply, admin.Config):
+    if isinstance(reply, messages.Config):
         return {
             "models": {model.name: plain(model) for model in reply.model_config_list.config},
             "canaries": {canary.model_name: plain(canary) for canary in reply.canary},
         }
-    return list(map(plain, reply.rollouts)) if isinstance(reply, admin.Rollouts) else None
+    return list(map(plain, reply.rollouts)) if isinstance(reply, messages.Rollouts) else None
 
 
 def plain(message: Message) -> dict[str, Any]:

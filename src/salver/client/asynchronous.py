@@ -10,7 +10,7 @@ from salver.client.calls import Operation, Pause, T
 from salver.client.configs import server_config
 from salver.client.endpoint import Endpoint
 from salver.client.operations import ModelOperations
-from salver.client.protocol import VersionStatus
+from salver.client.protocols.base import VersionStatus
 from salver.client.target import Target
 from salver.errors import SalverError
 from salver.model.examples import ExampleLike
@@ -19,8 +19,8 @@ from salver.savedmodel.signatures import Signature
 from salver.wire.dtypes import Array
 
 if TYPE_CHECKING:
-    from salver.client.grpc_transport import AsyncGrpcTransport
-    from salver.client.rest_transport import AsyncRestTransport
+    from salver.client.protocols.grpc_transport import AsyncGrpcTransport
+    from salver.client.protocols.rest_transport import AsyncRestTransport
 
 
 _Later: TypeAlias = Coroutine[Any, Any, T]
@@ -129,9 +129,9 @@ class AsyncRemoteModel:
 
 def _transport_to(endpoint: Endpoint) -> "AsyncGrpcTransport | AsyncRestTransport":
     if endpoint.is_rest:
-        from salver.client.rest_transport import AsyncRestTransport
+        from salver.client.protocols.rest_transport import AsyncRestTransport
 
         return AsyncRestTransport(endpoint)
-    from salver.client.grpc_transport import AsyncGrpcTransport
+    from salver.client.protocols.grpc_transport import AsyncGrpcTransport
 
     return AsyncGrpcTransport(endpoint)

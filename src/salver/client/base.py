@@ -6,7 +6,7 @@ from typing import Any
 
 from salver.client.calls import Call, Operation
 from salver.client.endpoint import Endpoint, PemFile
-from salver.client.protocol import Protocol
+from salver.client.protocols.base import Protocol
 from salver.errors import FailedPrecondition
 
 
@@ -62,9 +62,9 @@ class BaseClient(ABC):
 
 def _protocol_for(endpoint: Endpoint) -> Protocol:
     if endpoint.is_rest:
-        from salver.client.rest_protocol import RestProtocol
+        from salver.client.protocols.rest import RestProtocol
 
         return RestProtocol()
-    from salver.client.grpc_protocol import GrpcProtocol
+    from salver.client.protocols.grpc import GrpcProtocol
 
     return GrpcProtocol()

@@ -13,7 +13,7 @@ from salver.client.calls import Operation, Pause, Request, T
 from salver.client.configs import server_config
 from salver.client.endpoint import Endpoint
 from salver.client.operations import ModelOperations
-from salver.client.protocol import VersionStatus
+from salver.client.protocols.base import VersionStatus
 from salver.client.target import Target
 from salver.errors import SalverError
 from salver.model.examples import ExampleLike
@@ -22,8 +22,8 @@ from salver.savedmodel.signatures import Signature
 from salver.wire.dtypes import Array
 
 if TYPE_CHECKING:
-    from salver.client.grpc_transport import GrpcTransport
-    from salver.client.rest_transport import RestTransport
+    from salver.client.protocols.grpc_transport import GrpcTransport
+    from salver.client.protocols.rest_transport import RestTransport
 
 _FUTURES_IN_FLIGHT = 32
 
@@ -161,10 +161,10 @@ class RemoteModel(Model):
 def _transport_to(endpoint: Endpoint) -> "GrpcTransport | RestTransport":
     """Only the library of the protocol in use is imported."""
     if endpoint.is_rest:
-        from salver.client.rest_transport import RestTransport
+        from salver.client.protocols.rest_transport import RestTransport
 
         return RestTransport(endpoint)
-    from salver.client.grpc_transport import GrpcTransport
+    from salver.client.protocols.grpc_transport import GrpcTransport
 
     return GrpcTransport(endpoint)
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from salver.client.addresses import is_url
 from salver.client.blocking import Client
 from salver.client.calls import Request
-from salver.client.grpc_protocol import PREDICTION
+from salver.client.endpoint import is_url
+from salver.client.protocols.grpc import PREDICTION
 from salver.errors import InvalidArgument
 from salver.model.casting import is_message
 from salver.model.names import listed
-from salver.wire.messages import Message, PredictRequest, PredictResponse
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import Message, PredictRequest, PredictResponse
+from salver.wire.proto.tensors import to_proto
 
 
 class GRPCClient:

@@ -9,7 +9,7 @@ from typing import Any
 from salver.errors import InvalidArgument
 from salver.model.casting import is_message
 from salver.model.files import read_bytes
-from salver.wire.messages import Message, ModelServerConfig
+from salver.wire.proto.messages import Message, ModelServerConfig
 
 
 def server_config(config: Any) -> Message:
@@ -33,6 +33,6 @@ def server_config(config: Any) -> Message:
 
 
 def _parsed(text: str, source: str) -> Message:
-    from salver.wire.config_text import parse_config  # slow to import, and few clients reload
+    from salver.wire.proto.config_text import parse_config  # slow to import, and few clients reload
 
     return parse_config(re.sub(r"\r\n?", "\n", text), ModelServerConfig, f"{source} is not a model config")

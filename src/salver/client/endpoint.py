@@ -1,4 +1,4 @@
-"""Where a server is, and the credentials that reach it."""
+"""Where a server is, in any of the forms of its address, and the credentials that reach it."""
 
 import re
 import ssl
@@ -8,13 +8,32 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
-from salver.client.addresses import is_url, is_well_formed
 from salver.errors import InvalidArgument, Unavailable, clip
 from salver.model.files import read_bytes
 
+# A host and its port, or a target of one of gRPC's own resolvers.
+_GRPC_TARGET = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})|(?:unix|unix-abstract|dns|ipv4|ipv6):\S.*")
 PemFile: TypeAlias = str | PathLike[str] | None
-
 _FORMS = "Use host:port for gRPC, such as localhost:8500, or a URL for REST, such as http://localhost:8501."
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
+
+
+def is_address(text: str) -> bool:
+    return is_url(text) or bool(_GRPC_TARGET.fullmatch(text))
+
+
+def is_well_formed(address: str) -> bool:
+    if not is_url(address):
+        target = _GRPC_TARGET.fullmatch(address)
+        return target is not None and int(target["port"] or 1) in range(1, 65536)
+    try:
+        url = urlsplit(address)
+        return bool(url.hostname) and url.port != 0 and not re.search(r"[\s?#\x00-\x1f\x7f]", address)
+    except ValueError:
+        return False
 
 
 class Misdirected(Unavailable):

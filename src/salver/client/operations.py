@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from salver.client.calls import Call, Operation, Pause, T
 from salver.client.endpoint import Misdirected
-from salver.client.protocol import Answer, Examples, Metadata, Protocol, VersionStatus
+from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, VersionStatus
 from salver.client.target import Target
 from salver.errors import (
     DeadlineExceeded,
@@ -24,7 +24,7 @@ from salver.model.interface import Classifications
 from salver.model.names import choose_signature, example_tasks, listed, output_aliases
 from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature
 from salver.wire.dtypes import Array
-from salver.wire.tensors import from_proto
+from salver.wire.proto.tensors import from_proto
 
 Signatures: TypeAlias = Mapping[str, Signature]
 

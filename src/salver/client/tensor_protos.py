@@ -9,8 +9,8 @@ import numpy as np
 from salver.errors import InvalidArgument, clip
 from salver.model.casting import cast, is_message, natural_array
 from salver.wire.dtypes import BY_NAME, BY_NUMBER, BY_NUMPY, STRING, Array, DType, shape_text
-from salver.wire.messages import Message, TensorProto
-from salver.wire.tensors import from_proto, to_proto
+from salver.wire.proto.messages import Message, TensorProto
+from salver.wire.proto.tensors import from_proto, to_proto
 
 # TensorFlow writes these in their typed fields, however many elements there are.
 _NEVER_AS_CONTENT = {"string", "bool", "uint16", "complex64", "complex128", "int4", "uint4", "int2", "uint2"}

@@ -6,14 +6,14 @@ from typing import Any
 import grpc
 from ray import serve
 
-from salver.api.protocols import Protocols
 from salver.api.settings import ApiSettings
 from salver.cluster.options import read_options
 from salver.cluster.replica import Replica
+from salver.lifecycle.settings import ServingSettings
 from salver.rollout.rollouts import Rollouts
 from salver.rollout.settings import RolloutSettings
+from salver.server.protocols import Protocols
 from salver.serving.service import Service
-from salver.serving.settings import ServingSettings
 
 # Ray's default of 5 would leave the service no waiting requests to merge.
 _MAX_ONGOING_REQUESTS = 64

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from salver.server.arguments import Arguments, read_keywords
-from salver.server.flags import CONNECTION_LIMITS
+from salver.server.config.arguments import Arguments, read_keywords
+from salver.server.config.flags import CONNECTION_LIMITS
 
 _LISTENING = "Ray's proxies do the listening. Set http_options and grpc_options in the Serve config."
 _TLS = "Ray's proxies do the listening. End TLS in front of them."

@@ -12,15 +12,15 @@ import ray
 from starlette.requests import Request
 from starlette.responses import Response
 
-from salver.api.grpc_call import GrpcCall, headers_of, status_text
-from salver.api.grpc_methods import GrpcMethods
-from salver.api.rest_asgi import Receive, RestApp, Scope, Send
+from salver.api.grpc.call import GrpcCall, headers_of, status_text
+from salver.api.grpc.methods import GrpcMethods
+from salver.api.rest.asgi import Receive, RestApp, Scope, Send
 from salver.api.sizes import check_size
 from salver.api.tf_serving.grpc import RELOAD
 from salver.errors import SalverError, Unimplemented
-from salver.server.arguments import Arguments
+from salver.server.config.arguments import Arguments
+from salver.server.config.configure import configure
 from salver.server.config_polling import follow_config_file
-from salver.server.configure import configure
 from salver.server.instance import Instance
 from salver.server.logs import start_logging
 

@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: TensorFlow, OpenVINO, TFLite, and the race between them."""
+"""Arrays in, arrays out."""

@@ -7,11 +7,11 @@ from typing import Protocol, TypeAlias
 
 from salver.engines.backend import Backend, Threads
 from salver.errors import InvalidArgument, SalverError, TooLarge, clip, listing
-from salver.graph.facts import Facts
+from salver.graph.traits import GraphTraits
 from salver.savedmodel.signatures import Signature
 from salver.wire.dtypes import BY_NUMPY, Array, describe
-from salver.wire.example_lengths import check_example_lengths
-from salver.wire.tensors import from_proto
+from salver.wire.proto.example_lengths import check_example_lengths
+from salver.wire.proto.tensors import from_proto
 
 Tensors: TypeAlias = Mapping[str, Array]
 TENSORFLOW, OPENVINO = "tensorflow", "openvino"
@@ -20,12 +20,12 @@ _OUT_OF_MEMORY = re.compile(r"(OOM when allocating tensor with shape.{,300}?) on
 
 
 class Accelerated(dict[str, Array]):
-    """Outputs that a shortcut computed."""
+    """Outputs that an accelerator computed."""
 
     __slots__ = ()
 
 
-class Shortcut(Protocol):
+class Accelerator(Protocol):
     """A faster way to a signature's answers than the runtime that holds the model."""
 
     def run(self, plan: "Plan", inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
@@ -33,21 +33,21 @@ class Shortcut(Protocol):
 
 
 @dataclass(slots=True)
-class Route:
+class EngineChoice:
     """How a signature runs at present. All its plans share one, and the race changes it while they run."""
 
     runtime: str  # that holds the model: "tensorflow" or "tflite"
     alone: Threads = Threads.POOL
     crowded: Threads = Threads.POOL
-    shortcut: Shortcut | None = None
+    accelerator: Accelerator | None = None
     note: str = ""  # why the race ended as it did
-    speedup: float = 1.0  # of the shortcut, as the race measured it
-    demoted: bool = False  # the shortcut once gave a wrong answer
+    speedup: float = 1.0  # of the accelerator, as the race measured it
+    demoted: bool = False  # the accelerator once gave a wrong answer
 
     @property
     def engine(self) -> str:
         """The one that is offered requests first."""
-        return self.runtime if self.shortcut is None else OPENVINO
+        return self.runtime if self.accelerator is None else OPENVINO
 
     def engine_of(self, outputs: Tensors) -> str:
         """The one that gave these outputs of `Plan.run`."""
@@ -56,36 +56,36 @@ class Route:
 
 class Plan:
     def __init__(
-        self, backend: Backend, signature: Signature, facts: Facts, route: Route,
+        self, backend: Backend, signature: Signature, traits: GraphTraits, choice: EngineChoice,
         sent: Collection[str], wanted: Sequence[str],
     ) -> None:  # fmt: skip
-        self.signature, self.facts, self.route = signature, facts, route
+        self.signature, self.traits, self.choice = signature, traits, choice
         known = wanted and set(wanted) <= signature.outputs.keys()
-        self._defaults = _defaults(signature, facts, sent, wanted if known else signature.outputs)
+        self._defaults = _defaults(signature, traits, sent, wanted if known else signature.outputs)
         self.outputs = _chosen_outputs(signature, wanted)
         self.inputs = sorted([*sent, *self._defaults])
         self._call = backend.bind(
             [signature.inputs[alias].name for alias in self.inputs],
             [signature.outputs[alias].name for alias in self.outputs],
-            forgets=facts.forgets,
+            forgets=traits.forgets,
         )
         # A default is not part of a request's rows.
-        self.row_shapes = None if self._defaults or not sent else facts.row_shapes
+        self.row_shapes = None if self._defaults or not sent else traits.row_shapes
 
     def run(self, inputs: Tensors, crowded: bool = False, timeout: float | None = None) -> dict[str, Array]:
         """`crowded` says that other runs want the cores too. `timeout`, in seconds, stops only open-ended graphs."""
         if self._defaults:
             inputs = {**self._defaults, **inputs}
-        route, shortcut = self.route, self.route.shortcut
-        if shortcut is not None:
-            if self.facts.parses_examples:  # it leaves the parsing to TensorFlow
+        choice, accelerator = self.choice, self.choice.accelerator
+        if accelerator is not None:
+            if self.traits.parses_examples:  # it leaves the parsing to TensorFlow
                 _check_examples(inputs)
-            if (outputs := shortcut.run(self, inputs, crowded, timeout)) is not None:
+            if (outputs := accelerator.run(self, inputs, crowded, timeout)) is not None:
                 return outputs
-        return self.run_reference(inputs, route.crowded if crowded else route.alone, timeout)
+        return self.run_reference(inputs, choice.crowded if crowded else choice.alone, timeout)
 
     def run_reference(self, inputs: Tensors, threads: Threads, timeout: float | None = None) -> dict[str, Array]:
-        if self.facts.parses_examples:
+        if self.traits.parses_examples:
             _check_examples(inputs)
         try:
             arrays = self._call.run([*map(inputs.__getitem__, self.inputs)], threads, timeout)
@@ -135,19 +135,23 @@ def _chosen_outputs(signature: Signature, wanted: Sequence[str]) -> list[str]:
     return chosen or list(signature.outputs)
 
 
-def missing_inputs(signature: Signature, facts: Facts, sent: Collection[str], outputs: Collection[str]) -> set[str]:
+def missing_inputs(
+    signature: Signature, traits: GraphTraits, sent: Collection[str], outputs: Collection[str]
+) -> set[str]:
     """The inputs that a request must add. With an unknown name in it, none may be left out: that is likely a typo."""
     absent = signature.inputs.keys() - sent
     if any(alias not in signature.inputs for alias in sent):
         return absent
-    needed = {alias for output in outputs for alias in facts.needs.get(output, signature.inputs)}
+    needed = {alias for output in outputs for alias in traits.needs.get(output, signature.inputs)}
     return (absent & needed) - signature.defaults.keys()
 
 
-def _defaults(signature: Signature, facts: Facts, sent: Collection[str], outputs: Collection[str]) -> dict[str, Array]:
+def _defaults(
+    signature: Signature, traits: GraphTraits, sent: Collection[str], outputs: Collection[str]
+) -> dict[str, Array]:
     """The values of the inputs that were left out. Raises, in upstream's order, if the names are wrong."""
     extra, absent = set(sent) - signature.inputs.keys(), signature.inputs.keys() - sent
-    missing = missing_inputs(signature, facts, sent, outputs)
+    missing = missing_inputs(signature, traits, sent, outputs)
     if not extra and not missing:
         return {alias: from_proto(signature.defaults[alias]) for alias in absent if alias in signature.defaults}
     advice = f"The signature takes {listing(f'{alias} {spec}' for alias, spec in signature.inputs.items()) or 'none'}."

@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from salver.engines.memory import CGROUP
 from salver.savedmodel.reader import SERVE_TAGS
+from salver.system.memory import CGROUP
 from salver.wire.limits import MAX_FILLED_BYTES
-from salver.wire.messages import ConfigProto
+from salver.wire.proto.messages import ConfigProto
 
-EngineChoice: TypeAlias = Literal["auto", "tensorflow", "openvino"]
+EngineSetting: TypeAlias = Literal["auto", "tensorflow", "openvino"]
 
 
 @cache
@@ -34,7 +34,7 @@ def cpu_quota(cgroup: Path) -> int | None:
 @dataclass(frozen=True, slots=True)
 class EngineSettings:
     tags: tuple[str, ...] = SERVE_TAGS
-    engine: EngineChoice = "auto"
+    engine: EngineSetting = "auto"
     intra_op_threads: int = 0  # 0 for every usable CPU; TensorFlow keeps the first model's counts for all
     inter_op_threads: int = 0
     gpu_memory_fraction: float = 0.0  # 0 to grow on demand

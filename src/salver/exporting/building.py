@@ -13,12 +13,12 @@ from salver.exporting import heads, samples, saving, verifying
 from salver.exporting.endpoints import Endpoint, from_live, plain_spec, renamed
 from salver.exporting.failures import blaming
 from salver.exporting.images import taking_image_bytes
-from salver.exporting.keras_files import load_keras_file
-from salver.exporting.legacy_imports import keras_2_imports, lambda_imports
 from salver.exporting.options import CLASSIFY_SIGNATURE, REGRESS_SIGNATURE, Options
 from salver.exporting.samples import Arrays
-from salver.exporting.sources import GraphFile, KerasFile
-from salver.exporting.tf1 import graph_endpoint
+from salver.exporting.sources.detection import GraphFile, KerasFile
+from salver.exporting.sources.keras_files import load_keras_file
+from salver.exporting.sources.legacy_imports import keras_2_imports, lambda_imports
+from salver.exporting.sources.tf1 import graph_endpoint
 from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
 from salver.wire.dtypes import FLOATS, Array

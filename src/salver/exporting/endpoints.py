@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from salver.errors import FailedPrecondition, InvalidArgument, Unimplemented, clip, listing
 from salver.exporting.failures import blaming
-from salver.exporting.keras_files import keras_of
 from salver.exporting.options import Aliases
+from salver.exporting.sources.keras_files import keras_of
 from salver.savedmodel.signatures import PREDICT_METHOD, TensorSpec
 
 Tensors: TypeAlias = dict[str, Any]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from salver.errors import InvalidArgument, clip, listing
-from salver.model.files import utf8_text
 from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
+from salver.wire.text import checked_text
 
 StrPath: TypeAlias = str | os.PathLike[str]
 # "a,b", ["a", "b"], "new=old" or {"new": "old"}
@@ -135,7 +135,7 @@ def read_labels(labels: StrPath | Sequence[str] | None) -> tuple[str, ...]:
     if labels is None:
         return ()
     if isinstance(labels, str | os.PathLike):
-        text = utf8_text(read_file(local_path(labels)), labels)
+        text = checked_text(read_file(local_path(labels)), labels)
         labels = [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
     if _is_unordered(labels):
         raise InvalidArgument(
@@ -143,7 +143,7 @@ def read_labels(labels: StrPath | Sequence[str] | None) -> tuple[str, ...]:
         )
     if len(labels) == 0:
         raise InvalidArgument("--labels holds no labels. Write one a line, in the order of the model's classes.")
-    return tuple(utf8_text(label, "A label") if isinstance(label, bytes) else str(label) for label in labels)
+    return tuple(checked_text(label, "A label") if isinstance(label, bytes) else str(label) for label in labels)
 
 
 def _is_unordered(labels: Collection[Any]) -> bool:

@@ -21,7 +21,7 @@ from salver.exporting.options import (
 from salver.exporting.publishing import check_destination, publish, staging_folder
 from salver.exporting.quiet import muted_stderr
 from salver.exporting.samples import read_sample
-from salver.exporting.sources import examine
+from salver.exporting.sources.detection import examine
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from salver.model.casting import cast
 from salver.model.files import read_value
 from salver.savedmodel.signatures import TensorSpec
 from salver.wire.dtypes import BY_NAME, FLOATS, Array, shape_text, string_array
-from salver.wire.examples import FeatureKind, serialize_example
+from salver.wire.proto.examples import FeatureKind, serialize_example
 
 Arrays: TypeAlias = dict[str, Array]
 

@@ -18,8 +18,8 @@ from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.reader import graph_nodes
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD
 from salver.savedmodel.warmup import WARMUP_FILE
-from salver.wire.messages import PredictionLog
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import PredictionLog
+from salver.wire.proto.tensors import to_proto
 from salver.wire.tfrecord import frame_record
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from salver.graph.flat import FlatGraph, GraphIndex, Node
-from salver.wire.messages import Message
+from salver.wire.proto.messages import Message
 
 _CHOICES = re.compile(r"(Stateless)?(If|Case|While)|For|(Ref)?Switch|_SwitchN")
 

@@ -7,7 +7,7 @@ from salver.graph.flat import FlatGraph, Node
 from salver.graph.op_kinds import EXAMPLE_PARSERS
 from salver.savedmodel.signatures import shape_of
 from salver.wire.dtypes import BY_NUMBER
-from salver.wire.tensors import from_proto
+from salver.wire.proto.tensors import from_proto
 
 
 @dataclass(frozen=True, slots=True)

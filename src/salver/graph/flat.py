@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from salver.errors import InvalidArgument, clip
 from salver.savedmodel.signatures import Signature, shape_of
-from salver.wire.messages import Message, message_class
+from salver.wire.proto.messages import AttrValue, Message
 
 FEED = "<feed>"  # the op of a node that stands for a signature's input
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_NO_ATTR = message_class("tensorflow.AttrValue")()
+_NO_ATTR = AttrValue()
 _IDLE_OPS = ("NoOp", "ReadVariableOp", "Const")
 _MAX_CALL_DEPTH = 40
 

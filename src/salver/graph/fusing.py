@@ -1,7 +1,7 @@
 """What TensorFlow's optimizer does to a whole graph, and would miss in one that has been cut."""
 
 from salver.graph.flat import FlatGraph, Node, Tensor, ancestors
-from salver.wire.tensors import from_proto
+from salver.wire.proto.tensors import from_proto
 
 
 def fuse_as_tensorflow_does(graph: FlatGraph) -> None:

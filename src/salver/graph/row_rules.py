@@ -13,7 +13,7 @@ from salver.graph import op_kinds
 from salver.graph.flat import Node, Tensor
 from salver.savedmodel.signatures import shape_of
 from salver.wire.dtypes import BY_NAME
-from salver.wire.tensors import from_proto
+from salver.wire.proto.tensors import from_proto
 
 
 class Kind(Enum):

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from salver.graph.dense_core import DenseCore
 from salver.graph.flat import FEED, FlatGraph, Node, Tensor
 from salver.wire.dtypes import BY_NAME, BY_NUMPY, FLOAT32, Array
-from salver.wire.messages import GraphDef, Message
-from salver.wire.tensors import to_proto
+from salver.wire.proto.messages import GraphDef, Message
+from salver.wire.proto.tensors import to_proto
 
 _REFERENCE_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT plus this
 

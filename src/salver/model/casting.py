@@ -8,7 +8,7 @@ import numpy as np
 
 from salver.errors import InvalidArgument, clip
 from salver.wire.dtypes import BY_NUMPY, STRING, Array, DType, string_array
-from salver.wire.tensors import from_proto
+from salver.wire.proto.tensors import from_proto
 
 _EXACT_IN_A_DOUBLE = 2**53
 

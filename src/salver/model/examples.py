@@ -12,7 +12,7 @@ from salver.model.casting import cast, is_message
 from salver.model.files import read_value
 from salver.savedmodel.signatures import TensorSpec
 from salver.wire.dtypes import BY_NAME
-from salver.wire.examples import FeatureKind, serialize_example
+from salver.wire.proto.examples import FeatureKind, serialize_example
 
 # A dict of features, a `tf.train.Example`, or a serialized one.
 ExampleLike: TypeAlias = Any

@@ -26,13 +26,6 @@ def read_bytes(path: Path) -> bytes:
         raise unreadable(error) from None
 
 
-def utf8_text(content: bytes, source: object) -> str:
-    text = content.decode("utf-8-sig", errors="replace")
-    if "\ufffd" in text or "\0" in text:  # UTF-16 is full of NULs
-        raise InvalidArgument(f"{source} is not UTF-8 text. Save it as UTF-8.")
-    return text
-
-
 def read_value(path: Path, spec: TensorSpec) -> Any:
     content = read_bytes(path)
     match path.suffix.lower():

@@ -7,10 +7,10 @@ from functools import partial
 from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverError, clip, listing
 from salver.rollout.config_edits import ConfigEditor
 from salver.rollout.rollouts import Rollouts
-from salver.serving.background import to_the_end
 from salver.serving.service import Service
-from salver.wire import admin
-from salver.wire.messages import Message
+from salver.system.background import to_the_end
+from salver.wire.proto import messages
+from salver.wire.proto.messages import Message
 
 
 class Admin:
@@ -35,7 +35,7 @@ class Admin:
     async def call(self, method: str, request: Message) -> Message:
         """A caller that gives up does not leave a change half made."""
         reply = await to_the_end(self._methods[method](request))
-        return admin.Nothing() if reply is None else reply
+        return messages.Nothing() if reply is None else reply
 
     async def _edit(self, edit: Callable[[Message], Awaitable[None]], request: Message) -> None:
         await edit(request)
@@ -46,10 +46,10 @@ class Admin:
         for model in models.config:
             if model.logging_config.HasField("custom_logging_config"):  # it has no effect, and may have no JSON form
                 model.logging_config.ClearField("custom_logging_config")
-        return admin.Config(model_config_list=models, canary=self._rollouts.canaries())
+        return messages.Config(model_config_list=models, canary=self._rollouts.canaries())
 
     async def _reports(self, _: Message) -> Message:
-        return admin.Rollouts(rollouts=self._rollouts.reports())
+        return messages.Rollouts(rollouts=self._rollouts.reports())
 
     async def _add_model(self, request: Message) -> None:
         """Returns once a new model serves. One that cannot is taken out again."""

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from salver.errors import InvalidArgument, NotFound, SalverError, clip, listing
-from salver.serving.canary import Canary
-from salver.serving.config_files import read_config
-from salver.wire.admin import CanaryConfig
-from salver.wire.messages import Message
+from salver.lifecycle.config_files import read_config
+from salver.servables.catalog import Canary
+from salver.wire.proto.messages import CanaryConfig, Message
 
 
 def checked_canary(canary: Message, labels_by_model: Mapping[str, Mapping[str, int]]) -> Canary:

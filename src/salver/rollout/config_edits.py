@@ -7,9 +7,9 @@ from time import monotonic
 
 from salver.errors import Aborted, FailedPrecondition
 from salver.rollout.settings import RolloutSettings
-from salver.serving.background import on_own_thread
 from salver.serving.service import Service
-from salver.wire.messages import Message, ModelServerConfig
+from salver.system.background import on_own_thread
+from salver.wire.proto.messages import Message, ModelServerConfig
 
 _LONGEST_TURN = 30.0  # seconds; a worker may die during its turn
 _PAUSE_SECONDS = 0.01

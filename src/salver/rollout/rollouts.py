@@ -2,12 +2,12 @@
 
 from salver.errors import FailedPrecondition
 from salver.rollout.canaries import checked_canary
-from salver.rollout.guard import Guard
+from salver.rollout.guard.gate import Guard
 from salver.rollout.settings import RolloutSettings
-from salver.serving.canary import Canary
+from salver.servables.catalog import Canary
 from salver.serving.service import Service
-from salver.wire import admin
-from salver.wire.messages import Message
+from salver.wire.proto import messages
+from salver.wire.proto.messages import Message
 
 
 class Rollouts:
@@ -30,7 +30,7 @@ class Rollouts:
 
     def canaries(self) -> list[Message]:
         canaries = sorted(self._service.catalog.canaries.items())
-        return [admin.Canary(model_name=name, **canary._asdict()) for name, canary in canaries]
+        return [messages.Canary(model_name=name, **canary._asdict()) for name, canary in canaries]
 
     async def set_canary(self, stated: Message) -> None:
         canary = checked_canary(stated, self._service.catalog.labels)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from salver.errors import InvalidArgument
 from salver.rollout.stored_edits import StoredEdits
-from salver.serving.canary import Canary
+from salver.servables.catalog import Canary
 
 
 @dataclass(frozen=True, slots=True)

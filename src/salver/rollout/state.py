@@ -12,7 +12,7 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from salver.engines.cache import cache_folder
+from salver.system.cache import cache_folder
 
 log = logging.getLogger("salver")
 

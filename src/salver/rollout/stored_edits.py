@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from salver.errors import listing
+from salver.lifecycle.model_config import model_entries
 from salver.rollout import state
-from salver.serving.canary import Canary
-from salver.serving.model_config import model_entries
-from salver.wire.messages import Message, ModelServerConfig
+from salver.servables.catalog import Canary
+from salver.wire.proto.messages import Message, ModelServerConfig
 
 log = logging.getLogger("salver")
 Fields: TypeAlias = dict[str, Any]

@@ -7,7 +7,7 @@ from salver.errors import DataLoss, NotFound, listing
 from salver.savedmodel.checkpoint import is_whole_index, shard_sizes
 from salver.savedmodel.completeness import missing_assets, missing_variables
 from salver.savedmodel.reader import pick_meta_graph, read_saved_model, refuse_lfs_pointer
-from salver.wire.fields import read_varint
+from salver.wire.proto.fields import read_varint
 
 # How the names begin that a copy can deliver before the graph. Copying tools hide their temporary files with a dot.
 _EARLY_NAMES = ("variables", "assets", "fingerprint", "keras_metadata", "saved_model", "batching_params", "debug", ".")

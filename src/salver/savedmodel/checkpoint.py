@@ -6,7 +6,7 @@ The index is an uncompressed LevelDB table, from each tensor's name to a BundleE
 import struct
 from collections.abc import Iterator
 
-from salver.wire.fields import read_varint
+from salver.wire.proto.fields import read_varint
 
 _FOOTER_BYTES = 48
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)

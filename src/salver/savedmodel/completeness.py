@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from salver.errors import DataLoss, NotFound
 from salver.savedmodel.reader import refuse_lfs_pointer
 from salver.savedmodel.signatures import callable_signatures
-from salver.wire.messages import AssetFileDef, Message
+from salver.wire.proto.messages import AssetFileDef, Message
 
 _RESTORED_OPS = ("Variable", "VarHandleOp", "MutableHashTable", "MutableDenseHashTable")
 _SHARD = re.compile(r"variables\.data-\d{5}-of-(\d{5})")

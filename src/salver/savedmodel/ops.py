@@ -3,7 +3,7 @@
 import re
 
 from salver.savedmodel.reader import graph_nodes
-from salver.wire.messages import Message
+from salver.wire.proto.messages import Message
 
 # Import name, and a pattern for the start of its ops' names.
 _PACKAGES = {

@@ -8,7 +8,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from salver.errors import DataLoss, NotFound, PermissionDenied, SalverError, Unimplemented, listing
-from salver.wire.messages import Message, SavedModel
+from salver.wire.proto.messages import Message, SavedModel
 
 SERVE_TAGS = ("serve",)
 VERSION_RULE = "The name of a version's folder is a whole number, such as 1."

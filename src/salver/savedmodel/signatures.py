@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from salver.wire.dtypes import BY_NUMBER, shape_text
-from salver.wire.messages import Message
+from salver.wire.proto.messages import Message
 
 DEFAULT_SIGNATURE = "serving_default"
 CLASSIFY_METHOD = "tensorflow/serving/classify"

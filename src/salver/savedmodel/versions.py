@@ -8,8 +8,13 @@ from pathlib import Path
 from salver.errors import NotFound
 from salver.savedmodel.reader import holds_model, no_model_error
 
+URI_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*", re.ASCII)
 _LIKE_A_VERSION = re.compile(r"(v|ver|version)?[ _-]?[0-9]+([._-][0-9]+)*", re.IGNORECASE)
+
+
+def is_uri(path: str) -> bool:
+    return URI_SCHEME.match(path) is not None
 
 
 def version_names(names: Iterable[str]) -> dict[int, str]:

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from salver.errors import DataLoss, InvalidArgument
 from salver.savedmodel.reader import unreadable
-from salver.wire.messages import Message, PredictionLog
+from salver.wire.proto.messages import Message, PredictionLog
 from salver.wire.tfrecord import read_records
 
 WARMUP_FILE = Path("assets.extra/tf_serving_warmup_requests")

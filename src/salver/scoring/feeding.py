@@ -12,14 +12,14 @@ from google.protobuf.message import DecodeError
 
 from salver.engines.plan import missing_inputs
 from salver.errors import InvalidArgument, clip, listing
-from salver.graph.facts import Facts
+from salver.graph.traits import GraphTraits
 from salver.model.examples import serialized
 from salver.model.feeds import feeds_for
 from salver.model.files import parse_json
 from salver.savedmodel.signatures import Signature, TensorSpec
 from salver.scoring.job import IMAGE_COLUMN, Cell, Job
 from salver.wire.dtypes import Array
-from salver.wire.messages import Example
+from salver.wire.proto.messages import Example
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d{1,20}", re.ASCII)
@@ -30,19 +30,19 @@ _MAX_LAYOUTS = 256
 class Feeder:
     """Its targets are the signature's inputs, or the features of the tf.Examples that it parses."""
 
-    def __init__(self, signature: Signature, facts: Facts, outputs: Sequence[str], job: Job) -> None:
+    def __init__(self, signature: Signature, traits: GraphTraits, outputs: Sequence[str], job: Job) -> None:
         self._signature, self._job = signature, job
-        self.takes_examples = bool(facts.features) and len(signature.inputs) == 1
-        self._feature_types = {name: feature.dtype for name, feature in facts.features.items()}
+        self.takes_examples = bool(traits.features) and len(signature.inputs) == 1
+        self._feature_types = {name: feature.dtype for name, feature in traits.features.items()}
         if self.takes_examples:
             self._targets = {
                 name: TensorSpec(name, feature.dtype, None if feature.shape is None else (-1, *feature.shape))
-                for name, feature in facts.features.items()
+                for name, feature in traits.features.items()
             }
-            self._required = {name for name, feature in facts.features.items() if feature.required}
+            self._required = {name for name, feature in traits.features.items() if feature.required}
         else:
             self._targets = dict(signature.inputs)
-            self._required = missing_inputs(signature, facts, (), outputs or signature.outputs)
+            self._required = missing_inputs(signature, traits, (), outputs or signature.outputs)
         if unknown := job.columns.keys() - self._targets.keys():
             raise InvalidArgument(f"--input names {listing(unknown)}, but the model takes {listing(self._targets)}.")
         self._layouts: dict[tuple[str, ...], dict[str, list[str]]] = {}

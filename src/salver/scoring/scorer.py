@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from salver.engines.loaded import open_model
 from salver.engines.plan import Plan, Tensors
 from salver.errors import InvalidArgument, SalverError, listing
+from salver.formats.loaded import open_model
 from salver.model.names import choose_signature, output_aliases
+from salver.scheduling.merging import cut, join, may_merge, rows_in
 from salver.scoring.feeding import Feeder, columns_note, features_of, has_batch
 from salver.scoring.job import Chunk, Job, Result, Row, Scored
-from salver.serving.merging import cut, join, may_merge, rows_in
 from salver.wire.dtypes import bytes_in
 
 _MAX_WAITING_BYTES = 32 << 20  # of decoded inputs: a small image file can hold a large array
@@ -23,7 +23,7 @@ class Scorer:
         self._name = choose_signature(self._model.signatures, job.signature)
         signature = self._model.signatures[self._name]
         self._outputs = list(dict.fromkeys(output_aliases(job.outputs, signature).values()))
-        self._feeder = Feeder(signature, self._model.facts[self._name], self._outputs, job)
+        self._feeder = Feeder(signature, self._model.traits[self._name], self._outputs, job)
         self._batched = self._feeder.takes_examples or all(map(has_batch, signature.inputs.values()))
 
     def close(self) -> None:

@@ -5,9 +5,11 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from salver.errors import clip
-from salver.server.flags import ALL_INTERFACES, Program
-from salver.server.ports import address
-from salver.server.settings import NetworkSettings, ServerSettings
+from salver.server.config.flags import Program
+from salver.server.config.settings import ServerSettings
+from salver.transport import ALL_INTERFACES
+from salver.transport.ports import address
+from salver.transport.settings import NetworkSettings
 
 _logger = logging.getLogger("salver")
 _MAX_ANNOUNCED = 50

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from salver.errors import SalverError
-from salver.server.settings import ServerSettings
-from salver.serving.config_files import read_config
-from salver.wire.messages import ModelServerConfig
+from salver.lifecycle.config_files import read_config
+from salver.server.config.settings import ServerSettings
+from salver.wire.proto.messages import ModelServerConfig
 
 _logger = logging.getLogger("salver")
 

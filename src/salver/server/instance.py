@@ -4,15 +4,15 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from salver.api.protocols import Protocols
-from salver.engines.allocation_limit import limit_allocations
-from salver.engines.trial import require_trials, start_fork_server, stop_fork_server, waive_trials
+from salver.formats.trials.trial import require_trials, start_fork_server, stop_fork_server, waive_trials
 from salver.rollout.rollouts import Rollouts
+from salver.server.config.settings import ServerSettings
 from salver.server.interpreter import suit_interpreter_to_serving
-from salver.server.listeners.choice import Listener, grpc_listeners, rest_listeners
-from salver.server.ports import remove_unix_socket
-from salver.server.settings import ServerSettings
+from salver.server.protocols import Protocols
 from salver.serving.service import Service
+from salver.system.allocation_limit import limit_allocations
+from salver.transport.listeners import Listener, grpc_listeners, rest_listeners
+from salver.transport.ports import remove_unix_socket
 
 _logger = logging.getLogger("salver")
 _UNREADY_SECONDS = 2

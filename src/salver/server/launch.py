@@ -2,7 +2,7 @@
 
 import os
 
-from salver.server.arguments import Arguments
+from salver.server.config.arguments import Arguments
 from salver.server.logs import start_logging
 from salver.server.signals import exit_at_a_signal
 
@@ -12,13 +12,13 @@ def launch(arguments: Arguments, path: str | None = None) -> int:
     if arguments["version"]:
         from importlib.metadata import version
 
-        from salver.engines.native import api
+        from salver.engines.tensorflow.native import api
 
         print(f"TensorFlow ModelServer: {version('salver')} (Salver)\nTensorFlow Library: {api().Version().decode()}")
         return 0
     exit_at_a_signal()
     start_logging()
-    from salver.server.configure import configure
+    from salver.server.config.configure import configure
     from salver.server.process import serve
 
     serve(configure(arguments, path, os.environ))

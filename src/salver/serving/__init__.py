@@ -1,1 +1,1 @@
-"""The service, and the models it borrows."""
+"""The one service behind every protocol, in one process or across workers."""

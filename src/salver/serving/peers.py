@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from salver.errors import SalverError
-from salver.serving.catalog import State, Status
-from salver.serving.model_config import buckets_in
-from salver.serving.prometheus import Snapshot
-from salver.wire.messages import ModelServerConfig
+from salver.lifecycle.model_config import buckets_in
+from salver.servables.catalog import State, Status
+from salver.telemetry.prometheus import Snapshot
+from salver.wire.proto.messages import ModelServerConfig
 
 # What a worker does at its peers' request, by name. Arguments and results must pickle.
 Operations: TypeAlias = dict[str, Callable[..., Awaitable[Any]]]

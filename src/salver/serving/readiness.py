@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from salver.errors import clip
-from salver.serving.catalog import Catalog
-from salver.serving.manager import Manager
+from salver.lifecycle.manager import Manager
+from salver.servables.catalog import Catalog
 
 _MAX_LISTED, _MAX_CHARACTERS = 50, 1000
 

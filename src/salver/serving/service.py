@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 
 from salver.errors import Code, PermissionDenied, SalverError, Unavailable, clip, encodable
-from salver.serving.catalog import Catalog, Selector, Status
-from salver.serving.intake import Intake
-from salver.serving.manager import Manager
-from salver.serving.metrics import Metrics
-from salver.serving.model_config import buckets_in
+from salver.lifecycle.manager import Manager
+from salver.lifecycle.model_config import buckets_in
+from salver.lifecycle.settings import ServingSettings
+from salver.servables.catalog import Catalog, Selector, Status
+from salver.serving.decode_pool import DecodePool
 from salver.serving.peers import Alone, Operations, Peers, apply_config, common_statuses
-from salver.serving.prometheus import Snapshot
 from salver.serving.readiness import Readiness
-from salver.serving.settings import ServingSettings
-from salver.wire.messages import GetModelStatusResponse, Message, ModelServerConfig
+from salver.telemetry.metrics import Metrics
+from salver.telemetry.prometheus import Snapshot
+from salver.wire.proto.messages import GetModelStatusResponse, Message, ModelServerConfig
 
 _STATUS_SECONDS = 10
 
@@ -23,7 +23,7 @@ class Service:
     def __init__(self, settings: ServingSettings) -> None:
         self.settings, self.catalog, self.metrics = settings, Catalog(), Metrics()
         self.manager = Manager(settings, self.catalog, self.metrics)
-        self.intake = Intake(settings)
+        self.decode_pool = DecodePool(settings)
         self.stopping = asyncio.Event()  # set once the process has been told to stop
         self.readiness = Readiness(self.catalog, self.manager, self.stopping)
         self.on_reload: list[Callable[[], Awaitable[None]]] = []  # awaited once a reload call's config is in effect
@@ -117,11 +117,11 @@ class Service:
     async def _snapshot(self) -> Snapshot:
         """Every family, with those that are derived from other state brought up to date."""
         metrics = self.metrics
-        routes = [
-            ((servable.name, str(servable.version), signature), route)
+        choices = [
+            ((servable.name, str(servable.version), signature), choice)
             for servable in self.catalog.servables()
-            for signature, route in servable.model.routes.items()
+            for signature, choice in servable.model.choices.items()
         ]
-        metrics.engines.set_all(((*labels, route.engine), 1) for labels, route in routes)
-        metrics.demotions.set_all((labels, 1) for labels, route in routes if route.demoted)
+        metrics.engines.set_all(((*labels, choice.engine), 1) for labels, choice in choices)
+        metrics.demotions.set_all((labels, 1) for labels, choice in choices if choice.demoted)
         return {(family.name, family.kind): family.series for family in metrics.families}

@@ -10,9 +10,9 @@ from salver.api.open_inference.targets import Target, signature_of
 from salver.engines.plan import missing_inputs
 from salver.errors import NotFound, clip
 from salver.savedmodel.signatures import TensorSpec
-from salver.serving.catalog import Catalog, Selector, State
-from salver.serving.servable import Servable
-from salver.wire.open_inference_tensors import DATATYPE_OF
+from salver.servables.catalog import Catalog, Selector, State
+from salver.servables.servable import Servable
+from salver.wire.open_inference.tensors import DATATYPE_OF
 
 Fields: TypeAlias = dict[str, Any]
 _PLATFORM = "tensorflow_savedmodel"
@@ -50,7 +50,7 @@ def model_config(catalog: Catalog, target: Target) -> Fields:
     servable = catalog.find(target.selector)
     name = signature_of(servable, target.signature)
     signature = servable.model.signatures[name]
-    required = missing_inputs(signature, servable.model.facts[name], (), signature.outputs)
+    required = missing_inputs(signature, servable.model.traits[name], (), signature.outputs)
     return {
         "name": _name(servable, target),
         "platform": _PLATFORM,

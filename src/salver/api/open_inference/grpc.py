@@ -3,24 +3,25 @@
 from functools import partial
 
 from salver.api.access import Access
-from salver.api.grpc_call import GrpcCall, Method, parse, serialized
+from salver.api.grpc.call import GrpcCall, Method, parse, serialized
 from salver.api.open_inference import descriptions
 from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, infer
 from salver.api.open_inference.targets import Target, target_of
 from salver.api.open_inference.unsupported import UNSUPPORTED
 from salver.api.settings import ApiSettings
 from salver.errors import SalverError, Unimplemented
-from salver.serving.intake import ON_THE_LOOP
+from salver.serving.decode_pool import ON_THE_LOOP
 from salver.serving.service import Service
-from salver.wire.messages import Message, message_class
-from salver.wire.open_inference_grpc import ModelInferRequest, read_request, write_reply
-from salver.wire.proto_limits import check_fields
+from salver.wire.open_inference.grpc import read_request, write_reply
+from salver.wire.proto import messages
+from salver.wire.proto.limits import check_fields
+from salver.wire.proto.messages import Message, ModelInferRequest
 
 
 class OpenInferenceGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._readiness = service.catalog, service.readiness
-        self._intake, self._max_filled = service.intake, service.settings.engines.max_filled_bytes
+        self._decode_pool, self._max_filled = service.decode_pool, service.settings.engines.max_filled_bytes
         # ModelStreamInfer is left out, so that it is refused at once: a handler would wait for the stream's end.
         methods = {
             "ServerLive": Method(self._live, Access.ANYONE),
@@ -37,7 +38,7 @@ class OpenInferenceGrpc:
 
     async def _infer(self, data: bytes, call: GrpcCall) -> bytes:
         large = (size := len(data)) > LARGE_REQUEST_BYTES
-        async with self._intake.turn("ModelInfer", size, call.deadline) if large else ON_THE_LOOP as run:
+        async with self._decode_pool.turn("ModelInfer", size, call.deadline) if large else ON_THE_LOOP as run:
             message = await run(self._parsed, data)
             target = self._target(message.model_name, message.model_version, call)
             request = await run(read_request, message, self._max_filled)
@@ -87,11 +88,11 @@ class OpenInferenceGrpc:
 
 
 def _request(method: str, data: bytes) -> Message:
-    return parse(message_class(f"inference.{method}Request"), data)
+    return parse(getattr(messages, f"{method}Request"), data)
 
 
 def _response(method: str, **fields: object) -> bytes:
-    return serialized(message_class(f"inference.{method}Response")(**fields))
+    return serialized(getattr(messages, f"{method}Response")(**fields))
 
 
 async def _refuse(advice: str, data: bytes, call: GrpcCall) -> bytes:

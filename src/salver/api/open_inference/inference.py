@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import TypeVar
 
-from salver.api.grpc_call import GrpcCall
+from salver.api.grpc.call import GrpcCall
 from salver.api.open_inference.targets import Target, signature_of
-from salver.api.rest_messages import RestRequest
-from salver.serving.catalog import Catalog
-from salver.serving.reply_writing import written
+from salver.api.rest.messages import RestRequest
+from salver.servables.catalog import Catalog
+from salver.servables.reply_writing import written
 from salver.wire.dtypes import Array
-from salver.wire.open_inference_request import InferRequest
+from salver.wire.open_inference.request import InferRequest
 
 _Reply = TypeVar("_Reply")
 LARGE_REQUEST_BYTES = 256 << 10  # a larger one is read on a thread, so that small ones do not wait behind it

@@ -4,20 +4,19 @@ from time import monotonic
 
 import orjson
 
-from salver.api.access import Access
+from salver.api.access import Access, missing_for
 from salver.api.open_inference import descriptions
 from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, infer
 from salver.api.open_inference.routes import Route, refusal_of, route_for
 from salver.api.open_inference.targets import Target, target_of
-from salver.api.readiness import missing_for
-from salver.api.rest_messages import JSON, Reply, RestRequest, cors_headers
+from salver.api.rest.messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
 from salver.api.sizes import inflate_body
 from salver.errors import FailedPrecondition, InvalidArgument, clip
-from salver.serving.intake import ON_THE_LOOP
+from salver.serving.decode_pool import ON_THE_LOOP
 from salver.serving.service import Service
-from salver.wire.open_inference_document import read_document
-from salver.wire.open_inference_rest import read_request, write_reply
+from salver.wire.open_inference.document import read_document
+from salver.wire.open_inference.rest import read_request, write_reply
 
 _JSON_LENGTH = b"inference-header-content-length"
 _PROBES = (b"/v2/health/live", b"/v2/health/ready")
@@ -33,7 +32,7 @@ _ABOUT_A_MODEL = {
 class OpenInferenceRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._readiness, self._settings = service.catalog, service.readiness, settings
-        self._intake, self._max_filled = service.intake, service.settings.engines.max_filled_bytes
+        self._decode_pool, self._max_filled = service.decode_pool, service.settings.engines.max_filled_bytes
         self._json_headers = JSON + cors_headers(settings)
         self._binary_headers = ((b"content-type", b"application/octet-stream"), *cors_headers(settings))
 
@@ -55,9 +54,11 @@ class OpenInferenceRest:
         timeout = self._settings.rest_timeout
         deadline = None if timeout is None else monotonic() + timeout
         if _is_compressed(call):
-            await inflate_body(call, self._settings, self._intake, deadline)
+            await inflate_body(call, self._settings, self._decode_pool, deadline)
         size = len(call.body)
-        async with self._intake.turn("infer", size, deadline) if size > LARGE_REQUEST_BYTES else ON_THE_LOOP as run:
+        async with (
+            self._decode_pool.turn("infer", size, deadline) if size > LARGE_REQUEST_BYTES else ON_THE_LOOP as run
+        ):
             request = await run(read_request, call.body, call.headers.get(_JSON_LENGTH), self._max_filled)
         call.body = b""  # a queue counts only the inputs, which may be far smaller
         content, json_length = await infer(self._catalog, target, request, call, deadline, write_reply)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from salver.errors import InvalidArgument, clip
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
-from salver.serving.catalog import Catalog, Selector
-from salver.serving.servable import Servable
+from salver.servables.catalog import Catalog, Selector
+from salver.servables.servable import Servable
 
 
 class Target(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from salver.wire.open_inference_request import NO_SHARED_MEMORY
+from salver.wire.open_inference.request import NO_SHARED_MEMORY
 
 
 class Extension(NamedTuple):

@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any
 
 from salver.api.access import Access
-from salver.api.grpc_call import GrpcCall, Method, parse, serialized
+from salver.api.grpc.call import GrpcCall, Method, parse, serialized
 from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, TooLarge, clip
-from salver.serving import calls
-from salver.serving.background import to_the_end
-from salver.serving.catalog import Selector
-from salver.serving.reply_writing import written
+from salver.servables import calls
+from salver.servables.catalog import Selector
+from salver.servables.reply_writing import written
 from salver.serving.service import Service
-from salver.wire import messages
+from salver.system.background import to_the_end
 from salver.wire.dtypes import FLOAT32, Array
-from salver.wire.messages import Message
-from salver.wire.proto_limits import check_fields
-from salver.wire.results import model_spec, predict_response
-from salver.wire.stencils import Stencils
+from salver.wire.proto import messages
+from salver.wire.proto.limits import check_fields
+from salver.wire.proto.messages import Message
+from salver.wire.proto.request_templates import RequestTemplates
+from salver.wire.proto.results import model_spec, predict_response
 
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
 RELOAD = f"{_MODEL}HandleReloadConfigRequest"
@@ -31,7 +31,7 @@ class TfServingGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._service, self._settings = service, settings
         self._max_filled = service.settings.engines.max_filled_bytes
-        self._stencils = Stencils[tuple[Selector, str, list[str]]]()
+        self._templates = RequestTemplates[tuple[Selector, str, list[str]]]()
         infer = {api: partial(self._infer, kind) for api, kind in calls.CALLS.items()}
         self.methods = {
             f"{_PREDICTION}Predict": Method(self._predict, inference=True, counted_as="Predict"),
@@ -44,7 +44,7 @@ class TfServingGrpc:
         }
 
     async def _predict(self, data: bytes, call: GrpcCall) -> bytes:
-        if known := self._stencils.match(data):
+        if known := self._templates.match(data):
             (selector, signature, wanted), inputs = known
             call.model = selector.name
         else:
@@ -55,7 +55,7 @@ class TfServingGrpc:
             if not known:
                 signature, wanted = calls.checked_names(servable, request)
                 inputs = await self._inputs(request, len(data), call)
-                self._stencils.learn(data, inputs, (selector, signature, wanted))
+                self._templates.learn(data, inputs, (selector, signature, wanted))
                 del request, data  # each holds another copy of the tensors
             outputs = await servable.predict(signature, inputs, wanted, call.deadline)
         spec, content = model_spec(servable.name, servable.version, signature), self._settings.reply_with_tensor_content
@@ -67,7 +67,7 @@ class TfServingGrpc:
     async def _parsed(self, message_class: Any, data: bytes, call: GrpcCall) -> Message:
         if len(data) <= _LARGE_BYTES:
             return self._parse(message_class, data)
-        return await self._service.intake.run(self._parse, len(data), call.deadline, message_class, data)
+        return await self._service.decode_pool.run(self._parse, len(data), call.deadline, message_class, data)
 
     def _parse(self, message_class: Any, data: bytes) -> Message:
         check_fields(data, message_class, self._max_filled)
@@ -77,7 +77,7 @@ class TfServingGrpc:
         if size <= _LARGE_BYTES:
             with suppress(TooLarge):  # a small request may still fill a large tensor
                 return calls.read_inputs(request, min(_LARGE_BYTES, self._max_filled))
-        return await self._service.intake.run(calls.read_inputs, size, call.deadline, request, self._max_filled)
+        return await self._service.decode_pool.run(calls.read_inputs, size, call.deadline, request, self._max_filled)
 
     async def _infer(self, kind: calls.CallKind, data: bytes, call: GrpcCall) -> bytes:
         request = await self._parsed(kind.request_class, data, call)

@@ -8,22 +8,22 @@ from typing import TypeAlias
 import orjson
 
 from salver.api.access import Access
-from salver.api.rest_messages import JSON, Reply, RestRequest, cors_headers
+from salver.api.rest.messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
 from salver.api.sizes import inflate_body
 from salver.api.tf_serving.routes import route_for
 from salver.errors import SalverError
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
-from salver.serving.catalog import Selector
-from salver.serving.intake import ON_THE_LOOP
-from salver.serving.reply_writing import written
-from salver.serving.servable import Servable
+from salver.servables.catalog import Selector
+from salver.servables.reply_writing import written
+from salver.servables.servable import Servable
+from salver.serving.decode_pool import ON_THE_LOOP
 from salver.serving.service import Service
-from salver.wire import json_replies
-from salver.wire.json_examples import ExamplesBody
-from salver.wire.json_fast import read_predict_body
-from salver.wire.json_limits import check_json
-from salver.wire.json_predict import Expected
+from salver.wire.json import replies as json_replies
+from salver.wire.json.examples import ExamplesBody
+from salver.wire.json.fast import read_predict_body
+from salver.wire.json.limits import check_json
+from salver.wire.json.predict import Expected
 
 _Infer: TypeAlias = Callable[[RestRequest, Selector, float | None], Awaitable[Reply]]
 # Larger bodies are read on a thread, so that small requests do not wait behind them.
@@ -35,7 +35,7 @@ class TfServingRest:
         self._service, self._settings, self._timeout = service, settings, settings.rest_timeout
         self._headers = JSON + cors_headers(settings)
         self._max_filled = service.settings.engines.max_filled_bytes
-        self._intake = service.intake
+        self._decode_pool = service.decode_pool
 
     def access_to(self, request: RestRequest) -> Access:
         return Access.CALLERS
@@ -52,7 +52,7 @@ class TfServingRest:
         return infer(request, selector, deadline)
 
     async def _inflated(self, infer: _Infer, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
-        await inflate_body(request, self._settings, self._intake, deadline)
+        await inflate_body(request, self._settings, self._decode_pool, deadline)
         return await infer(request, selector, deadline)
 
     async def _predict(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
@@ -61,7 +61,7 @@ class TfServingRest:
             servable, signature, expected = self._choose(request, selector, parsed.signature_name)
             inputs = parsed.tensors(expected)
         else:
-            async with self._intake.turn("predict", len(request.body), deadline, holds_gil=True) as on_thread:
+            async with self._decode_pool.turn("predict", len(request.body), deadline, holds_gil=True) as on_thread:
                 parsed = await on_thread(read_predict_body, request.body, self._max_filled)
                 servable, signature, expected = self._choose(request, selector, parsed.signature_name)
                 with servable:
@@ -83,7 +83,7 @@ class TfServingRest:
 
     async def _run_examples(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
         large = (size := len(request.body)) > _LARGE_EXAMPLES_BYTES
-        async with self._intake.turn("examples", size, deadline) if large else ON_THE_LOOP as call:
+        async with self._decode_pool.turn("examples", size, deadline) if large else ON_THE_LOOP as call:
             parsed = await call(ExamplesBody, request.body, self._max_filled)
             signature = parsed.signature_name or DEFAULT_SIGNATURE
             try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from salver.errors import InvalidArgument, clip
-from salver.serving.catalog import Selector
+from salver.servables.catalog import Selector
 
 _MODEL = r"(?i:/v1/models)/([^/:]+)(?:(?i:/versions/)([0-9]+)|(?i:/labels/)([^/:]+))?"
 _PATHS = {

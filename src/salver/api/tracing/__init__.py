@@ -1,1 +1,1 @@
-"""OpenTelemetry spans for each inference. Only `endpoint` may be imported while tracing is off."""
+"""OpenTelemetry spans around each inference. Nothing here is imported while tracing is off."""

@@ -11,12 +11,12 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from salver.api.access import as_salver_error
-from salver.api.grpc_call import GrpcCall, status_text
-from salver.api.rest_messages import RestRequest
-from salver.api.tracing.export import OccasionalWarning, hushed, provider_for
+from salver.api.grpc.call import GrpcCall, status_text
+from salver.api.rest.messages import RestRequest
 from salver.errors import Cancelled, SalverError, clip
-from salver.serving.background import on_own_thread
-from salver.serving.timeline import Party, Timeline, current_party
+from salver.system.background import on_own_thread
+from salver.telemetry.trace_context import Timeline, TraceContext, current_trace
+from salver.telemetry.trace_export import OccasionalWarning, hushed, provider_for
 
 Attributes: TypeAlias = dict[str, str | int]
 _Reply = TypeVar("_Reply")
@@ -101,7 +101,7 @@ class Tracer:
 
 
 async def _followed(timeline: Timeline, answer: Callable[[], Awaitable[_Reply]]) -> _Reply:
-    current_party.set(Party(1, (timeline,)))
+    current_trace.set(TraceContext(1, (timeline,)))
     return await answer()
 
 

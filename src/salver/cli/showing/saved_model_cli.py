@@ -6,7 +6,8 @@ from pathlib import Path
 from salver.errors import NotFound, clip, listing
 from salver.savedmodel.reader import read_saved_model
 from salver.savedmodel.signatures import shape_of
-from salver.wire.messages import POOL, Message
+from salver.wire.proto.messages import Message
+from salver.wire.proto.pool import POOL
 
 _DTYPE_NAMES = {value.number: value.name for value in POOL.FindEnumTypeByName("tensorflow.DataType").values}
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")

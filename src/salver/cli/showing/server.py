@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from salver.cli.showing.report import GraphReport, Report, SignatureReport
-from salver.client.addresses import is_url
 from salver.client.blocking import Client
+from salver.client.endpoint import is_url
 from salver.client.target import Target
 from salver.errors import InvalidArgument, NotFound
 
@@ -13,7 +13,7 @@ def model_names(client: Client, address: str) -> list[str]:
     """Salver lists its models over REST. Over gRPC it names its only model, when asked about no model."""
     try:
         if is_url(address):
-            from salver.client.rest_protocol import model_names as listing_request
+            from salver.client.protocols.rest import model_names as listing_request
 
             return client._ask(listing_request())
         return [client._ask(client._protocol.metadata(Target(""))).name]

@@ -20,7 +20,7 @@ from salver.engines.openvino.runtime import INPUT_RANGES, MARGINS
 from salver.graph.dense_core import DenseCore
 from salver.graph.writing import core_graph_def
 from salver.wire.dtypes import Array
-from salver.wire.messages import Message
+from salver.wire.proto.messages import Message
 
 
 def convert(

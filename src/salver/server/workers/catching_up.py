@@ -7,7 +7,7 @@ from time import monotonic
 
 from salver.errors import Unavailable, clip
 from salver.server.workers.group import Group, Member
-from salver.wire.messages import ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 
 _NO_MODELS = ModelServerConfig(model_config_list={}).SerializeToString()
 _SOLE_SURVIVOR_SECONDS = 60

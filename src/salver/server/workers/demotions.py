@@ -2,7 +2,7 @@
 
 import asyncio
 
-from salver.engines.race import demotions
+from salver.autotune.accelerated import demotions
 from salver.serving.service import Service
 
 

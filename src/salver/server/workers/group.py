@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from salver.errors import SalverError, Unavailable
 from salver.server.workers.channel import Gone
-from salver.serving.prometheus import Gauge, Snapshot, combined
+from salver.telemetry.prometheus import Gauge, Snapshot, combined
 
 _ANSWER_SECONDS = 5
 

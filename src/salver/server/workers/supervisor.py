@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any
 
 from salver.errors import SalverError, Unavailable
-from salver.server.listeners.connections import GRACE_SECONDS
-from salver.server.ports import remove_unix_socket
-from salver.server.settings import ServerSettings
+from salver.server.config.settings import ServerSettings
 from salver.server.workers.catching_up import catch_up
 from salver.server.workers.channel import Channel
 from salver.server.workers.group import Group
 from salver.server.workers.watchdog import has_hung
 from salver.serving.peers import apply_config
+from salver.transport.listener import GRACE_SECONDS
+from salver.transport.ports import remove_unix_socket
 
 _logger = logging.getLogger("salver")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
@@ -47,7 +47,7 @@ class Supervisor:
     def __init__(self, settings: ServerSettings) -> None:
         self._settings, self._group = settings, Group()
         self._workers: dict[int, Worker] = {}  # by slot
-        self._keepers: list[asyncio.Task[None]] = []
+        self._monitors: list[asyncio.Task[None]] = []
         self._file_config = settings.models
         self._absences: dict[int, str] = {}  # by slot, as the workers have been told
 
@@ -62,18 +62,18 @@ class Supervisor:
 
     async def open(self) -> list[str]:
         names: list[list[str]] = await asyncio.gather(*(worker.call("open") for worker in self._workers.values()))
-        self._keepers = [asyncio.create_task(self._keep(slot)) for slot in self._workers]
+        self._monitors = [asyncio.create_task(self._monitor(slot)) for slot in self._workers]
         return names[0]
 
     async def stop(self) -> None:
-        for keeper in self._keepers:
-            keeper.cancel()
+        for monitor in self._monitors:
+            monitor.cancel()
         for number, patience in ((signal.SIGTERM, GRACE_SECONDS + 5), (signal.SIGKILL, 1)):
             for worker in self._workers.values():
                 worker.kill(number)
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*(w.process.wait() for w in self._workers.values())), patience)
-        if self._keepers:
+        if self._monitors:
             remove_unix_socket(self._settings.network.grpc_socket)
 
     async def _spawn(self, slot: int) -> Worker:
@@ -91,7 +91,7 @@ class Supervisor:
         await worker.call("configure", settings)
         return worker
 
-    async def _keep(self, slot: int) -> None:
+    async def _monitor(self, slot: int) -> None:
         while True:
             status = await self._workers[slot].process.wait()
             self._group.leave(self._workers[slot])

@@ -8,19 +8,19 @@ from typing import Any
 
 import uvloop
 
-from salver.engines.loaded import LoadedModel
 from salver.errors import clip, listing
+from salver.formats.loaded import LoadedModel
+from salver.servables.catalog import Catalog
+from salver.server.config.settings import ServerSettings
 from salver.server.instance import Instance
 from salver.server.interpreter import limit_arenas
 from salver.server.logs import start_logging
 from salver.server.process import until_signalled
-from salver.server.settings import ServerSettings
 from salver.server.signals import exit_now
 from salver.server.workers.channel import Channel
 from salver.server.workers.demotions import share_demotions
-from salver.serving.catalog import Catalog
 from salver.serving.peers import Operations
-from salver.serving.prometheus import Snapshot
+from salver.telemetry.prometheus import Snapshot
 
 _logger = logging.getLogger("salver")
 
@@ -93,7 +93,7 @@ async def _warn_of_state(catalog: Catalog) -> None:
 
 
 def _state_writers(model: LoadedModel) -> list[str]:
-    return [name for name, facts in model.facts.items() if facts.writes_state]
+    return [name for name, traits in model.traits.items() if traits.writes_state]
 
 
 if __name__ == "__main__":

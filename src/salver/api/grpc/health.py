@@ -1,0 +1,49 @@
+"""gRPC's standard health service. As upstream, no model affects the server's own. A model's name is a service too."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+
+from salver.api.access import is_caller
+from salver.api.grpc.call import GrpcCall, parse, serialized
+from salver.api.settings import ApiSettings
+from salver.errors import NotFound, clip
+from salver.serving.service import Service
+from salver.wire.proto.messages import HealthCheckRequest, HealthCheckResponse
+
+HEALTH = "/grpc.health.v1.Health/"
+# Upstream knows only the bare names. Probes are usually given the full ones.
+_NAMES = {
+    "",
+    "inference.GRPCInferenceService",
+    *(package + name for package in ("", "tensorflow.serving.") for name in ("ModelService", "PredictionService")),
+}
+_WATCH_EVERY = 0.5  # seconds
+
+
+class Health:
+    def __init__(self, service: Service, settings: ApiSettings) -> None:
+        self._catalog, self._stopping, self._settings = service.catalog, service.stopping, settings
+
+    async def check(self, data: bytes, call: GrpcCall) -> bytes:
+        name = parse(HealthCheckRequest, data).service
+        if (status := self._status(name, call.headers)) == "SERVICE_UNKNOWN":
+            raise NotFound(f"There is no service '{clip(name)}'. Leave the name empty to ask about the whole server.")
+        return serialized(HealthCheckResponse(status=status))
+
+    async def watch(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """It ends when the server stops, or it would hold up the shutdown."""
+        name, last, stopped = parse(HealthCheckRequest, await anext(requests, b"")).service, "", False
+        while not stopped:
+            stopped = self._stopping.is_set()
+            if (status := self._status(name, {})) != last:
+                last = status
+                yield serialized(HealthCheckResponse(status=status))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), None if name in _NAMES else _WATCH_EVERY)
+
+    def _status(self, name: str, headers: Mapping[bytes, bytes]) -> str:
+        if name not in _NAMES and not (name in self._catalog.labels and is_caller(self._settings, headers)):
+            return "SERVICE_UNKNOWN"
+        serving = name in _NAMES or self._catalog.ready(name)
+        return "SERVING" if serving and not self._stopping.is_set() else "NOT_SERVING"

@@ -1,0 +1,155 @@
+"""The race itself. It runs as a child process, so that a crash or a hang in a converter costs the server nothing."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from salver.autotune.accelerated.agreement import vary
+from salver.autotune.accelerated.comparison import Mismatch
+from salver.autotune.accelerated.signature import AcceleratedSignature
+from salver.autotune.accelerated.split_run import SplitRun
+from salver.autotune.candidates import candidates, samples_for
+from salver.autotune.store import Entry
+from salver.autotune.verdict import Layout, Timing, Verdict
+from salver.engines.backend import Threads
+from salver.engines.openvino.conversion import convert
+from salver.engines.openvino.ops import ADMITTED
+from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.plan import OPENVINO, TENSORFLOW, Plan, Tensors
+from salver.engines.tensorflow.session import Session, registered_ops
+from salver.errors import SalverError, clip
+from salver.formats.loaded import LoadedModel, open_model
+from salver.graph.dense_core import CoreFinder
+from salver.graph.flat import FlatGraph, GraphIndex, Tensor
+from salver.graph.fusing import fuse_as_tensorflow_does
+from salver.graph.tail import tail_of
+from salver.graph.writing import FlatCopy
+from salver.savedmodel.reader import pick_meta_graph, read_saved_model
+from salver.system.children import take_job
+from salver.wire.dtypes import Array
+
+Runs = dict[tuple[str, Threads], Callable[[], object]]
+Answered = Sequence[tuple[Tensors, dict[str, Array]]]
+_SAMPLE_SECONDS = 30.0
+_TIMING_SECONDS, _TURN_SECONDS = 1.0, 0.02
+
+
+class _Ineligible(Exception):
+    """OpenVINO cannot take part, for this reason."""
+
+
+def race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Entry) -> Verdict:
+    plan, verdict = model.plan(name, model.signatures[name].inputs), Verdict()
+    answered = list(_answered(plan, samples_for(model, name)))
+    if not answered:
+        return Verdict(note="the model refused every made-up input; give it a warm-up file")
+    sample, runs = answered[0][0], Runs()
+    if model.settings.engine != TENSORFLOW:
+        try:
+            sample, runs = _enter_openvino(model, FlatGraph(index, plan.signature), name, answered, entry, verdict)
+        except (_Ineligible, SalverError, RuntimeError, ImportError) as error:
+            reason = " ".join(str(error).split())
+            verdict.layout = None
+            verdict.note = reason if isinstance(error, _Ineligible) else f"OpenVINO cannot run it: {clip(reason, 300)}"
+    settings = list(Threads) if plan.traits.bounded else [Threads.POOL]  # only the pool can stop a loop
+    reference: Runs = {(TENSORFLOW, threads): partial(plan.run_reference, sample, threads) for threads in settings}
+    verdict.timings, verdict.busy = _time(reference | runs)
+    return verdict
+
+
+def _answered(plan: Plan, samples: Sequence[Tensors]) -> Iterator[tuple[Tensors, dict[str, Array]]]:
+    for inputs in samples:
+        with suppress(SalverError):
+            yield inputs, plan.run_reference(inputs, Threads.POOL, _SAMPLE_SECONDS)
+
+
+def _enter_openvino(
+    model: LoadedModel, graph: FlatGraph, name: str, answered: Answered, entry: Entry, verdict: Verdict
+) -> tuple[Tensors, Runs]:
+    """The first sample that OpenVINO takes, and its runs of that."""
+    session, plan = model.backend, model.plan(name, graph.feeds)
+    assert isinstance(session, Session)
+    verdict.layout = layout = convert_signature(session, graph, plan, answered[0][0], entry.file(name, ""))
+    settings = (Threads.ONE, Threads.ALL)[: model.settings.threads]
+    core = OpenVinoCore(entry.file(name, ".xml"), settings, model.settings.threads)
+    accelerator = AcceleratedSignature(session, core, verdict, dict(zip((True, False), settings, strict=False)))
+    try:
+        taken = [found for pair in answered if (found := accelerator.examine(plan, *pair))]
+    except Mismatch:
+        raise _Ineligible("OpenVINO's answers differ from TensorFlow's") from None
+    if not taken:
+        raise _Ineligible("on every sample, its values were empty, not finite or very large; give it a warm-up file")
+    if not any(each.faithful for each in taken):  # a near-tie can fall otherwise on one, even on TensorFlow
+        raise _Ineligible("its graph gives other answers once its functions are inlined")
+    if not any(vary([each.reference[tensor] for each in taken]) for tensor in layout.core_outputs):
+        raise _Ineligible("its outputs hardly vary with its input, so a comparison would prove nothing")
+    sample = taken[0].inputs
+    return sample, {
+        (OPENVINO, each): partial(accelerator.run, plan, sample, each is Threads.ONE, None) for each in settings
+    }
+
+
+def convert_signature(session: Session, graph: FlatGraph, plan: Plan, sample: Tensors, stem: Path) -> Layout:
+    """Adds the flat copy of the graph to the session. It is saved as `stem.pb`, and the core as `stem.xml`."""
+    fuse_as_tensorflow_does(graph)
+    core = CoreFinder(graph, ADMITTED).find()
+    if core is None:
+        raise _Ineligible("its matrix products are in a loop, or are not of float32")
+    prefix = f"salver_{stem.name}"
+    copy, tail = FlatCopy(graph, prefix), tail_of(graph, core)
+
+    def names(tensors: Iterable[Tensor]) -> list[str]:
+        return [copy.tensor_name(tensor) for tensor in tensors]
+
+    layout = Layout(
+        prefix, copy.links,
+        feeds={alias: copy.tensor_name(tensor) for alias, tensor in graph.feeds.items()},
+        fetches={alias: copy.tensor_name(tensor) for alias, tensor in graph.fetches.items()},
+        effects=[copy.node_name(node) for node in graph.effects],
+        core_inputs=names(core.inputs), core_outputs=names(core.outputs), sizes=names(core.sizes),
+        counts=copy.add_sizes(core.witnesses()), tail_inputs=names(tail.inputs),
+        scores=names(tail.scores), decided=tail.decided,
+    )  # fmt: skip
+    session.extend(copy.graph_def, prefix, copy.links)
+    constants = session.bind([], names(core.constants)).run([], Threads.POOL)
+    split = SplitRun(session, layout, plan)
+    core_inputs = split.core_inputs(split.before(sample, Threads.POOL))
+    convert(core, constants, core_inputs, copy.graph_def.versions, stem.with_suffix(".xml"))
+    stem.with_suffix(".pb").write_bytes(copy.graph_def.SerializeToString())
+    return layout
+
+
+def _time(runs: Runs) -> tuple[list[Timing], bool]:
+    """The candidates take turns, so that a slow spell of the machine falls on all alike."""
+    walls: dict[tuple[str, Threads], list[float]] = {key: [] for key in runs}
+    cpus: dict[tuple[str, Threads], list[float]] = {key: [] for key in runs}
+    finish, rounds = time.monotonic() + _TIMING_SECONDS, 0
+    while (rounds := rounds + 1) <= 3 or time.monotonic() < finish:
+        for key, run in runs.items():
+            count, started, cpu_started = 0, time.monotonic(), time.process_time()
+            while not count or time.monotonic() - started < _TURN_SECONDS:
+                run()
+                count += 1
+            walls[key].append((time.monotonic() - started) / count)
+            cpus[key].append((time.process_time() - cpu_started) / count)
+    timings = [Timing(*key, _lower_quartile(walls[key]), _lower_quartile(cpus[key])) for key in runs]
+    return timings, any(timing.seconds > 1.3 * timing.cpu_seconds for timing in timings)
+
+
+def _lower_quartile(values: list[float]) -> float:
+    return sorted(values)[len(values) // 4]
+
+
+def main() -> None:
+    folder, settings, entry_folder = take_job()
+    model, entry = open_model(folder, settings), Entry(entry_folder)
+    index = GraphIndex(pick_meta_graph(read_saved_model(folder), settings.tags), registered_ops())
+    entry.write({name: race_signature(model, index, name, entry) for name in candidates(model)})
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # the engines' own teardown takes seconds

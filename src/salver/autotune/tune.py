@@ -1,0 +1,82 @@
+"""Racing on request: now, at full priority, and with oneDNN timed too."""
+
+import os
+from dataclasses import dataclass, replace
+from math import inf
+from pathlib import Path
+from time import monotonic
+
+from salver.autotune.candidates import candidates, reason_not_to_race
+from salver.autotune.race_process import run_race
+from salver.autotune.store import claimed, entry_for
+from salver.autotune.verdict import Verdict
+from salver.engines.plan import TENSORFLOW
+from salver.engines.settings import EngineSettings
+from salver.engines.tensorflow import onednn
+from salver.errors import Aborted, SalverError
+from salver.formats.loaded import open_model
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    verdicts: dict[str, Verdict]  # for every signature; one that was not raced has only a note
+    onednn_speedups: dict[str, float]  # of TensorFlow with it, over TensorFlow without
+    onednn: bool  # whether servers on this machine will use it
+
+
+def tune(folder: Path, settings: EngineSettings) -> Tuning:
+    """Raises only if the model cannot be loaded."""
+    fixed = os.environ.get(onednn.VARIABLE)
+    model = open_model(folder, settings)
+    raced = candidates(model)
+    notes = {name: Verdict(note=reason_not_to_race(model, name) or "too many signatures") for name in model.signatures}
+    model.close()
+    choice = fixed or "0"
+    if not raced:
+        return Tuning(notes, {}, (fixed or onednn.measured_choice()) == "1")
+    try:
+        started = monotonic()
+        verdicts, speedups = _race(folder, settings, choice), {}
+        if fixed is None:
+            speedups = _time_onednn(folder, settings, verdicts, give_up=2 * monotonic() - started + 2)
+            choice = onednn.measured_choice()
+            verdicts = _race(folder, settings, choice) if choice == "1" else verdicts
+    except (SalverError, OSError) as error:
+        verdicts, speedups = {name: Verdict(note=f"it could not be raced: {error}") for name in raced}, {}
+    return Tuning(notes | verdicts, speedups, choice == "1")
+
+
+def _race(folder: Path, settings: EngineSettings, choice: str, give_up: float = inf) -> dict[str, Verdict]:
+    with claimed(entry_for(folder, settings, choice)) as entry:
+        if not os.access(entry.folder, os.W_OK):
+            return entry.read() or {}
+        verdicts = run_race(folder, settings, entry, choice, False, lambda: monotonic() > give_up)
+        for name, verdict in verdicts.items():
+            if reason := entry.demotion(name):
+                verdict.timings = [timing for timing in verdict.timings if timing.engine == TENSORFLOW]
+                verdict.note = f"OpenVINO was demoted: {reason}"
+        return verdicts
+
+
+def _time_onednn(
+    folder: Path, settings: EngineSettings, without: dict[str, Verdict], give_up: float
+) -> dict[str, float]:
+    """It has less to do than the race without oneDNN. If it takes longer all the same, it has lost."""
+    speedups, as_served = {}, {}
+    try:
+        verdicts = _race(folder, replace(settings, engine="tensorflow"), "1", give_up)
+    except Aborted:
+        onednn.record_speedups({f"{folder} {name}": 0.0 for name in without})
+        return {}
+    for name, verdict in verdicts.items():
+        on, off, winner = (
+            verdict.best(TENSORFLOW, True),
+            without[name].best(TENSORFLOW, True),
+            without[name].winner(True),
+        )
+        if on and off and winner:
+            speedups[name] = off.cpu_seconds / on.cpu_seconds
+            # A gain counts only beyond the winner's speed; a loss always does, since TensorFlow serves first.
+            as_served[f"{folder} {name}"] = min(speedups[name], max(1.0, winner.cpu_seconds / on.cpu_seconds))
+    onednn.record_speedups(as_served)
+    return speedups

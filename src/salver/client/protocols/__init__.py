@@ -1,0 +1,1 @@
+"""Writing requests and reading replies, over gRPC and over REST."""

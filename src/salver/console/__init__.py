@@ -1,0 +1,1 @@
+"""The web console: its page, and the few routes that the page reads."""

@@ -1,0 +1,95 @@
+"""Every model's versions, as all the workers together have them. Versions are text: JavaScript rounds an int64."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from salver.errors import NotFound, encodable
+from salver.servables.catalog import Canary, Catalog, HeldBack, Selector, State, Status
+from salver.serving.peers import common_statuses
+from salver.serving.service import Service
+from salver.telemetry.prometheus import Labels
+
+_MOST_ENDED = 10  # the catalog remembers every version since the process began
+
+
+class Engine(NamedTuple):
+    signature: str
+    engine: str
+    speedup: float
+    note: str
+    demoted: bool
+
+
+class WorkerView(NamedTuple):
+    """One model in one worker."""
+
+    statuses: dict[int, Status]
+    engines: dict[int, list[Engine]]
+
+
+def worker_views(catalog: Catalog) -> dict[str, WorkerView]:
+    views = {name: WorkerView({}, {}) for name in catalog.labels}
+    for name, view in views.items():
+        with suppress(NotFound):
+            view.statuses.update(catalog.statuses(Selector(name)))
+        for version, servable in catalog.ready(name).items():
+            view.engines[version] = [
+                Engine(signature, choice.engine, round(choice.speedup, 2), encodable(choice.note), choice.demoted)
+                for signature, choice in servable.model.choices.items()
+            ]
+    return views
+
+
+def describe_model(
+    name: str, service: Service, workers: Sequence[Mapping[str, WorkerView]], answered: Mapping[Labels, int]
+) -> dict[str, Any]:
+    """`answered` has each engine's share of the runs."""
+    catalog, views = service.catalog, [worker.get(name, WorkerView({}, {})) for worker in workers]
+    statuses, labels = common_statuses([view.statuses for view in views]), catalog.labels[name]
+    canary = catalog.canaries.get(name)
+    shares = _shares(statuses, labels, canary)
+    ended = [version for version, status in statuses.items() if status.state is State.END]
+    forgotten = set(ended[_MOST_ENDED:])
+    return {
+        "name": name,
+        "problem": "" if statuses else encodable(service.manager.problem(name)),
+        "labels": [{"label": label, "version": str(version)} for label, version in sorted(labels.items())],
+        "canary": canary and canary._asdict(),
+        "versions": [
+            {
+                "version": str(version),
+                "state": _state(status),
+                "error": encodable(str(status.error or "")),
+                "share": shares.get(version, 0),
+                "engines": [
+                    each | {"answered": answered.get((name, str(version), each["signature"], each["engine"]))}
+                    for each in _engines(views, version)
+                ],
+            }
+            for version, status in statuses.items()
+            if version not in forgotten
+        ],
+    }
+
+
+def _shares(statuses: Mapping[int, Status], labels: Mapping[str, int], canary: Canary | None) -> dict[int, float]:
+    """The percentage that each version gets of the requests that name none."""
+    serving = [version for version, status in statuses.items() if status.state is State.AVAILABLE]
+    if not serving or canary is None:
+        return dict.fromkeys(serving[:1], 100)
+    trial, baseline = (canary.version_for(draw, labels, serving) for draw in (0, 100))
+    return {baseline: 100} if trial == baseline else {trial: canary.percent, baseline: 100 - canary.percent}
+
+
+def _state(status: Status) -> str:
+    if status.state is State.END and status.error is not None:
+        return "HELD" if isinstance(status.error, HeldBack) else "FAILED"
+    return status.state.name
+
+
+def _engines(views: Sequence[WorkerView], version: int) -> list[dict[str, Any]]:
+    """A signature is listed twice while its workers differ."""
+    counts = Counter(engine for view in views for engine in view.engines.get(version, ()))
+    return [engine._asdict() | {"workers": count} for engine, count in sorted(counts.items())]

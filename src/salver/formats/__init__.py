@@ -1,0 +1,1 @@
+"""The kinds of version that can be loaded, behind one interface."""

@@ -1,0 +1,86 @@
+"""Inputs for a signature when no caller has sent any: its warm-up records, or made-up values."""
+
+import io
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from salver.graph.features import FeatureSpec
+from salver.graph.traits import GraphTraits
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
+from salver.wire.dtypes import BY_NAME, FLOATS, STRING, Array, string_array
+from salver.wire.proto.examples import FeatureKind, from_input_view, serialize_example
+from salver.wire.proto.messages import ExamplesRequestView, Message
+from salver.wire.proto.tensors import from_proto
+
+_MAX_ELEMENTS = 1 << 24
+_KINDS: dict[str, FeatureKind] = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
+
+
+def recorded_inputs(log: Message) -> tuple[str, dict[str, Array]] | None:
+    """The signature and the inputs of one PredictionLog; None if it is not of a predict, classify or regress."""
+    kind = log.WhichOneof("log_type")
+    if kind not in ("predict_log", "classify_log", "regress_log"):
+        return None
+    request = getattr(log, kind).request
+    signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
+    if kind == "predict_log":
+        return signature, {alias: from_proto(proto) for alias, proto in request.inputs.items()}
+    return signature, {"inputs": from_input_view(ExamplesRequestView.FromString(request.SerializeToString()).input)}
+
+
+def made_up_inputs(signature: Signature, traits: GraphTraits, seed: int = 0, rows: int = 1) -> dict[str, Array] | None:
+    """Plausible values, of another range for each seed. None where the signature says too little to make any."""
+    random = np.random.default_rng(seed)
+    shapes = {alias: _shape(spec, rows) for alias, spec in signature.inputs.items()}
+    if any(
+        spec.dtype not in BY_NAME or math.prod(shapes[alias]) > _MAX_ELEMENTS
+        for alias, spec in signature.inputs.items()
+    ):
+        return None
+    return {alias: _values(spec, shapes[alias], traits, random, seed) for alias, spec in signature.inputs.items()}
+
+
+def _shape(spec: TensorSpec, rows: int) -> tuple[int, ...]:
+    if spec.shape is None:
+        return (rows,)
+    other = 224 if len(spec.shape) == 4 else 32  # the side of an image, or the length of a sequence
+    return tuple(size if size >= 0 else other if axis else rows for axis, size in enumerate(spec.shape))
+
+
+def _values(
+    spec: TensorSpec, shape: tuple[int, ...], traits: GraphTraits, random: np.random.Generator, seed: int
+) -> Array:
+    dtype = BY_NAME[spec.dtype]
+    if dtype is STRING:
+        return string_array([_string(traits, random) for _ in range(math.prod(shape))], shape)
+    if dtype.numpy in FLOATS:
+        low, high = ((0, 1), (-1, 1), (0, 255 if len(shape) == 4 else 4))[seed % 3]
+        return random.uniform(low, high, shape).astype(dtype.numpy)
+    # Integers are often indices into a table of unknown length, so they stay small.
+    return random.integers(0, 256 if spec.dtype == "uint8" else 2, shape).astype(dtype.numpy)
+
+
+def _string(traits: GraphTraits, random: np.random.Generator) -> bytes:
+    text = _jpeg(random) if traits.decodes_images else b"sample %d" % random.integers(1000)
+    return _example(traits.features, text, random) if traits.features else text
+
+
+def _example(features: Mapping[str, FeatureSpec], text: bytes, random: np.random.Generator) -> bytes:
+    def values(spec: FeatureSpec) -> list[bytes] | list[float] | list[int]:
+        count = math.prod(spec.shape or ())
+        if spec.dtype == "string":
+            return [text] * count
+        return [*(random.random(count) if spec.dtype == "float32" else random.integers(0, 2, count)).tolist()]
+
+    return serialize_example({name: (_KINDS[spec.dtype], values(spec)) for name, spec in features.items()})
+
+
+def _jpeg(random: np.random.Generator) -> bytes:
+    from PIL import Image
+
+    patches = Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8))
+    file = io.BytesIO()
+    patches.resize((256, 256), Image.Resampling.BICUBIC).save(file, "JPEG")
+    return file.getvalue()

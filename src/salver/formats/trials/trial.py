@@ -1,0 +1,108 @@
+"""Trying a graph in a child process, before a server loads it.
+
+Variables have checksums, but a graph has none, and one wrong bit in it can make TensorFlow abort the process.
+"""
+
+import json
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from salver.engines.settings import EngineSettings
+from salver.engines.tensorflow.onednn import decide_onednn
+from salver.engines.tensorflow.session import registered_ops
+from salver.errors import DataLoss, clip
+from salver.formats.trials.defects import Defect
+from salver.formats.trials.passed import has_passed, remember_pass, trial_digest
+from salver.system.children import Ending, run_child
+from salver.system.fork_server import ForkServer
+from salver.system.memory import free_memory
+
+DEFECTIVE = 3  # the child's exit status, when its last line is a Defect
+_CHILD = "salver.formats.trials.child"
+_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}  # the GPU's memory is the server's
+# Not SIGKILL, which says nothing about the model: the child is the first to go when memory is short.
+_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
+_PASSES = (0, -signal.SIGALRM)  # to be slow is no fault
+_BASE_BYTES, _COPIES_OF_THE_MODEL = 200 << 20, 4
+_servers: set[object] = set()  # those in this process
+_fork_server: ForkServer | None = None
+
+
+class Trial(NamedTuple):
+    finished: bool
+    defect: Defect | None = None
+
+
+def require_trials(server: object) -> None:
+    """Of every load in this process."""
+    _servers.add(server)
+
+
+def waive_trials(server: object) -> None:
+    _servers.discard(server)
+
+
+def trials_required() -> bool:
+    return bool(_servers)
+
+
+def start_fork_server(settings: EngineSettings) -> None:
+    """For a process of our own that has no threads yet. Its first trials then need not load TensorFlow again."""
+    global _fork_server
+    if sys.platform == "linux":  # macOS's own libraries do not survive a fork
+        with suppress(OSError):
+            decide_onednn()
+            if not settings.prefer_tflite:
+                registered_ops()
+            _fork_server = ForkServer(import_module(_CHILD).main, _ENVIRONMENT)
+
+
+def stop_fork_server() -> None:
+    """Once the first models have loaded, its memory is worth more than a second of each later trial."""
+    global _fork_server
+    server, _fork_server = _fork_server, None
+    if server is not None:
+        server.close()
+
+
+def try_in_child(folder: Path, settings: EngineSettings) -> Trial:
+    """Raises if the model crashes. A load that merely fails is left for the real load to report."""
+    try:
+        digest = trial_digest(folder, settings)
+        if has_passed(digest):
+            return Trial(finished=True)
+        # At start-up a trial takes no more than the load that follows it.
+        if _fork_server is None and _bytes_needed(folder) > free_memory():
+            return Trial(finished=False)
+        status, output = _run((folder, settings))
+    except OSError:  # a machine with no room for a child must still be able to load
+        return Trial(finished=False)
+    if -status in _CRASHES:
+        fatal = next((line.partition("] ")[2] for line in output.splitlines() if line.startswith("F")), "")
+        raise DataLoss(
+            f"{folder} crashed {'LiteRT' if settings.serves_tflite(folder) else 'TensorFlow'} in a trial process "
+            f"({clip(fatal, 300) or signal.Signals(-status).name}). "
+            "Its graph is probably damaged: copy or export it again."
+        )
+    if status == DEFECTIVE:
+        return Trial(finished=True, defect=Defect(*json.loads(output.rpartition("\n")[2])))
+    if status in _PASSES:
+        remember_pass(digest)
+    return Trial(finished=status in _PASSES)
+
+
+def _run(job: object) -> Ending:
+    if (server := _fork_server) is not None:
+        with suppress(OSError):
+            return server.run(job)
+    return run_child(_CHILD, job, _ENVIRONMENT)
+
+
+def _bytes_needed(folder: Path) -> int:
+    """A container that runs out of memory may be killed whole, which is worse than a load with no trial."""
+    files = (*folder.glob("saved_model.pb*"), *folder.glob("variables/*"), *folder.glob("model.tflite"))
+    return _BASE_BYTES + _COPIES_OF_THE_MODEL * sum(path.stat().st_size for path in files)

@@ -1,0 +1,97 @@
+"""A version's files to a warm servable, and back to free memory."""
+
+import asyncio
+from pathlib import Path
+from time import monotonic
+
+from salver.autotune.autotuner import start_race
+from salver.formats.loaded import LoadedModel, open_model
+from salver.lifecycle.settings import ServingSettings
+from salver.lifecycle.warmup import warm_from_file, warm_from_made_up_input
+from salver.savedmodel.arrival import require_whole
+from salver.scheduling.batching import Batching
+from salver.scheduling.batching_rules import BatchingRules, rules_in_folder
+from salver.scheduling.executor import ThreadBudget
+from salver.servables.servable import Servable
+from salver.system.background import on_own_thread
+from salver.system.reclaim import give_memory_back
+from salver.telemetry.metrics import Metrics
+from salver.wire.proto.messages import BatchingParameters
+
+_CHECK_BORROWERS_EVERY = 0.01  # seconds; polling here spares every request a check of its own
+
+
+class ServableFactory:
+    """Shared by every model."""
+
+    def __init__(self, settings: ServingSettings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        cpus, batching = settings.engines.threads, settings.batching
+        self._rules = None if batching is None else BatchingRules.from_proto(BatchingParameters.FromString(batching))
+        self._batch_thread_count = (self._rules and self._rules.threads) or cpus
+        self._batch_threads = asyncio.Semaphore(self._batch_thread_count)
+        # A scheduler that merged batches would make sizes that the operator has ruled out.
+        merge = settings.merge_requests and batching is None
+        self._thread_budget = ThreadBudget(cpus, merge, settings.queue_limits)
+        self._opening = asyncio.Semaphore(max(8, 4 * cpus))
+
+    async def load(self, name: str, version: int, folder: Path, address: str) -> Servable:
+        """`folder` is local. `address` is where the operator put it."""
+        model, rules = await self._open(folder, address)
+        servable = Servable(name, version, model, self._thread_budget, self._metrics, self._settings.check_method_names)
+        batching = None
+        if rules is not None:
+            limits = self._thread_budget.limits
+            batching = Batching(rules, self._batch_threads, self._batch_thread_count, limits, self._metrics)
+            servable.wrap_scheduler = batching.wrap
+        try:
+            await self._warm(servable, address)
+            await on_own_thread(_finish, model)
+        except Exception:
+            await self.free(servable)
+            raise
+        if batching is not None:
+            batching.waits_to_fill = True
+        return servable
+
+    async def free(self, servable: Servable) -> None:
+        """For a servable that no new request can find. Those that have borrowed it finish first."""
+        servable.retired = True
+        while servable.borrowers:
+            await asyncio.sleep(_CHECK_BORROWERS_EVERY)
+        await on_own_thread(_close, servable.model)
+        self._metrics.forget_version(servable.name, servable.version)
+
+    async def _open(self, folder: Path, address: str) -> tuple[LoadedModel, BatchingRules | None]:
+        async with self._opening:
+            started = monotonic()
+            try:
+                opened = await on_own_thread(self._read, folder)
+            except Exception:
+                self._metrics.load_attempts.add((address, "fail"))
+                raise
+        self._metrics.load_attempts.add((address, "success"))
+        self._metrics.load_time.add((address,), round((monotonic() - started) * 1e6))
+        return opened
+
+    def _read(self, folder: Path) -> tuple[LoadedModel, BatchingRules | None]:
+        engines = self._settings.engines
+        if not engines.serves_tflite(folder):
+            require_whole(folder, engines.tags)
+        rules = rules_in_folder(folder) if self._rules and self._settings.per_model_batching else self._rules
+        return open_model(folder, engines), rules
+
+    async def _warm(self, servable: Servable, address: str) -> None:
+        iterations = max(1, self._settings.warm_up_iterations)
+        if self._settings.warm_up and not await warm_from_file(servable, address, iterations, self._metrics):
+            await warm_from_made_up_input(servable)
+
+
+def _finish(model: LoadedModel) -> None:
+    give_memory_back()  # loading takes several times what the model keeps
+    start_race(model)
+
+
+def _close(model: LoadedModel) -> None:
+    model.close()
+    give_memory_back()

@@ -1,0 +1,1 @@
+"""Where versions come from: a local folder, or a bucket."""

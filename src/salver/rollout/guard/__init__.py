@@ -1,0 +1,1 @@
+"""`--guard_rollouts`: a new version must first answer recent requests."""

@@ -1,0 +1,1 @@
+"""Where and when a request runs: admission, the queue, batching and the threads."""

@@ -1,0 +1,203 @@
+"""One version of a model, as requests use it. A request borrows it with `with`, and it stays loaded until then."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+from salver.engines.plan import Plan, Tensors, missing_inputs
+from salver.errors import Internal, InvalidArgument, Unimplemented, clip, listing
+from salver.formats.loaded import LoadedModel
+from salver.model.heads import EXAMPLES_INPUT, Classes, classify_outputs, read_classes, read_values, regress_outputs
+from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD, REGRESS_METHOD, Signature
+from salver.scheduling.executor import ThreadBudget
+from salver.scheduling.jobs import Outputs, Queue
+from salver.scheduling.scheduler import SignatureScheduler
+from salver.telemetry.metrics import Metrics
+from salver.telemetry.trace_context import UNTRACED, current_trace
+from salver.wire.dtypes import BY_NAME, Array
+from salver.wire.json.predict import Expected
+
+Api: TypeAlias = Literal["Predict", "Classify", "Regress"]
+_MAX_QUEUES = 256
+_MULTI_INFERENCE = "(multi-inference)"  # in place of a signature's name
+
+
+class Task(NamedTuple):
+    """One part of a multi-inference."""
+
+    signature: str
+    method_name: str
+
+
+class Exchange(NamedTuple):
+    """A request that the graph answered."""
+
+    api: Api | Literal["MultiInference"]
+    signature: str
+    inputs: Tensors
+    outputs: Outputs
+    # A multi-inference has these in place of a signature, and its outputs go by their names in the graph.
+    tasks: Sequence[Task] = ()
+
+
+Observer: TypeAlias = Callable[["Servable", Exchange], None]
+
+
+class Servable:
+    def __init__(
+        self, name: str, version: int, model: LoadedModel, thread_budget: ThreadBudget, metrics: Metrics,
+        check_method_names: bool = False,
+    ) -> None:  # fmt: skip
+        self.name, self.version, self.model = name, version, model
+        self.borrowers = 0
+        self.retired = False  # it is only waiting for its borrowers
+        self.observers: Sequence[Observer] = ()
+        self.wrap_scheduler: Callable[[Plan, SignatureScheduler], Queue] | None = None
+        self._thread_budget, self._metrics, self._check_method_names = thread_budget, metrics, check_method_names
+        self._schedulers: dict[tuple[str, bool], SignatureScheduler] = {}
+        self._queues: dict[Plan, Queue] = {}
+        self._expected: dict[str, Expected] = {}
+
+    def __enter__(self) -> Self:
+        self.borrowers += 1
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.borrowers -= 1
+
+    async def predict(
+        self, signature: str, inputs: Tensors, outputs: Sequence[str] = (), deadline: float | None = None,
+        api: Api = "Predict",
+    ) -> Outputs:  # fmt: skip
+        started = monotonic()
+        if self._check_method_names and api == "Predict":
+            _check_predict_method(self.model.signature(signature))
+        plan = self.model.plan(signature, inputs, outputs)
+        answering = (self._queues.get(plan) or self._new_queue(plan, signature))(inputs, deadline)
+        answer = await (answering if (trace := current_trace.get()) is UNTRACED else trace.follow(signature, answering))
+        self._metrics.runtime.observe((self.name, api, "TF1"), (monotonic() - started) * 1e6)
+        for observer in self.observers:
+            observer(self, Exchange(api, signature, inputs, answer))
+        return answer
+
+    async def classify(self, signature: str, examples: Array, deadline: float | None = None) -> Classes:
+        aliases = classify_outputs(self._head(signature), self._check_method_names)
+        return read_classes(await self._run_head(signature, examples, aliases, deadline, "Classify"), len(examples))
+
+    async def regress(self, signature: str, examples: Array, deadline: float | None = None) -> Array:
+        aliases = regress_outputs(self._head(signature), self._check_method_names)
+        return read_values(await self._run_head(signature, examples, aliases, deadline, "Regress"), len(examples))
+
+    async def multi_inference(
+        self, tasks: Sequence[Task], examples: Array, deadline: float | None = None
+    ) -> list[Classes | Array]:
+        names = [task.signature for task in tasks]
+        heads = [self._task_head(task, names[:position]) for position, task in enumerate(tasks)]
+        _require_examples(examples)
+        self._metrics.examples.add((self.name,), len(examples))
+        self._metrics.example_counts.observe((self.name,), len(examples))
+        plan = self.model.joint_plan(names)
+        queue = self._queues.get(plan) or self._new_queue(plan, _MULTI_INFERENCE)
+        answering = queue(dict.fromkeys(plan.inputs, examples), deadline)
+        outputs = await current_trace.get().follow(_MULTI_INFERENCE, answering)
+        for observer in self.observers:
+            observer(self, Exchange("MultiInference", "", {EXAMPLES_INPUT: examples}, outputs, tasks))
+        return [
+            (read_classes if task.method_name == CLASSIFY_METHOD else read_values)(
+                {alias: outputs[tensor] for alias, tensor in head.items()}, len(examples)
+            )
+            for task, head in zip(tasks, heads, strict=True)
+        ]
+
+    def expected_inputs(self, name: str) -> Expected:
+        """What a JSON request for this signature may hold."""
+        if name not in self._expected:
+            if name not in self.model.signatures:
+                raise InvalidArgument(
+                    f'Serving signature name: "{clip(name)}" not found in signature def. '
+                    + self.model.signature_advice()
+                )
+            signature = self.model.signatures[name]
+            if any(spec.dtype not in BY_NAME or not spec.name for spec in signature.inputs.values()):
+                self.model.plan(name, signature.inputs)  # which says why it cannot be called
+            dtypes = {alias: BY_NAME.get(spec.dtype, BY_NAME["float32"]) for alias, spec in signature.inputs.items()}
+            self._expected[name] = Expected(
+                dtypes, missing_inputs(signature, self.model.traits[name], (), signature.outputs)
+            )
+        return self._expected[name]
+
+    def float_features(self, name: str) -> set[str]:
+        features = self.model.traits[name].features if name in self.model.traits else {}
+        return {feature for feature, spec in features.items() if spec.dtype == "float32"}
+
+    def _new_queue(self, plan: Plan, signature: str) -> Queue:
+        if len(self._queues) >= _MAX_QUEUES:
+            self._queues.clear()
+        scheduler = self._scheduler_for(signature, plan.traits.bounded)
+        self._queues[plan] = (
+            partial(scheduler.run, plan) if self.wrap_scheduler is None else self.wrap_scheduler(plan, scheduler)
+        )
+        return self._queues[plan]
+
+    def _scheduler_for(self, signature: str, bounded: bool) -> SignatureScheduler:
+        """Only multi-inferences can differ in `bounded` under one name."""
+        if (signature, bounded) not in self._schedulers:
+            # Runs that may wait (for a GPU, a queue or the end of a loop) leave the cores free for more.
+            slots = self._thread_budget.cpus * (1 if bounded and not self.model.on_gpu else 4)
+            labels = (self.name, str(self.version), signature)
+            self._schedulers[signature, bounded] = SignatureScheduler(
+                self._thread_budget, self._metrics, labels, slots, bounded
+            )
+        return self._schedulers[signature, bounded]
+
+    def _head(self, name: str) -> Signature:
+        if name not in self.model.signatures:
+            raise InvalidArgument(
+                f"No signature was found with the name: {clip(name)}. {self.model.signature_advice()}"
+            )
+        return self.model.signatures[name]
+
+    async def _run_head(
+        self, name: str, examples: Array, aliases: list[str], deadline: float | None, api: Api
+    ) -> Outputs:
+        _require_examples(examples)
+        try:
+            return await self.predict(name, {EXAMPLES_INPUT: examples}, aliases, deadline, api)
+        except InvalidArgument as error:
+            features = self.model.traits[name].features
+            described = listing(f"{key} ({spec.dtype}{', required' * spec.required})" for key, spec in features.items())
+            raise InvalidArgument(
+                f"{error} The model's features are: {described}." if features else str(error)
+            ) from None
+
+    def _task_head(self, task: Task, earlier: Sequence[str]) -> dict[str, str]:
+        """The tensors that the task needs, by alias."""
+        name = clip(task.signature)
+        if task.signature in earlier:
+            raise InvalidArgument(f"Duplicate evaluation of signature: {name}. Name each signature in one task only.")
+        signature = self.model.signatures.get(task.signature)
+        if signature is None:
+            raise InvalidArgument(
+                f"Requested signature not found in model graph: {name}. {self.model.signature_advice()}"
+            )
+        if task.method_name not in (CLASSIFY_METHOD, REGRESS_METHOD):
+            raise Unimplemented(
+                f"Unsupported signature method_name: {clip(task.method_name)}. "
+                f"Use {CLASSIFY_METHOD} or {REGRESS_METHOD}."
+            )
+        outputs = classify_outputs if task.method_name == CLASSIFY_METHOD else regress_outputs
+        return {alias: signature.outputs[alias].name for alias in outputs(signature, self._check_method_names)}
+
+
+def _require_examples(examples: Array) -> None:
+    if len(examples) == 0:
+        raise InvalidArgument("Input is empty. Send at least one example in example_list or example_list_with_context.")
+
+
+def _check_predict_method(signature: Signature) -> None:
+    if signature.method_name not in (PREDICT_METHOD, CLASSIFY_METHOD, REGRESS_METHOD):
+        raise Internal(
+            f"Expected prediction signature method_name to be one of {PREDICT_METHOD}, {CLASSIFY_METHOD}, "
+            f"{REGRESS_METHOD}. Was: {clip(signature.method_name)}. Or drop --enable_signature_method_name_check."
+        )

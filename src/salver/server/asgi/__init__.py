@@ -1,0 +1,1 @@
+"""The service inside someone else's process, as an ASGI application."""

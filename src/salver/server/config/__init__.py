@@ -1,0 +1,1 @@
+"""From flags, files and the environment to a server's settings."""

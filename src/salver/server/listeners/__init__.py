@@ -1,1 +1,0 @@
-"""The servers that carry the protocols."""

@@ -1,0 +1,76 @@
+"""When a traced request queued and ran. The service notes times here, and knows nothing of what becomes of them."""
+
+from collections.abc import Awaitable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import TypeVar
+
+_Answer = TypeVar("_Answer")
+
+
+@dataclass(slots=True)
+class RunRecord:
+    engine: str  # the runtime that holds the model, until another has answered
+    requests: int
+    rows: int  # 0 if the inputs share no dim 0
+    started: float
+    ended: float | None = None
+    failed: bool = False
+
+    def end(self, engine: str, failed: bool) -> None:
+        self.ended, self.engine, self.failed = monotonic(), engine, failed
+
+
+@dataclass(slots=True, eq=False)
+class Timeline:
+    """Times are on the clock of `time.monotonic`."""
+
+    signature: str = ""
+    queued: float | None = None
+    runs: list[RunRecord] = field(default_factory=list)  # several, if it was split or a shared run failed
+    settled: float | None = None  # when it had its answer or its error, or its caller left
+    answered: bool = False
+
+    async def follow(self, signature: str, answering: Awaitable[_Answer]) -> _Answer:
+        if self.queued is not None:  # this is work that the request set off, and that inherited its context
+            return await answering
+        self.signature, self.queued = signature, monotonic()
+        try:
+            answer = await answering
+            self.answered = True
+            return answer
+        finally:
+            self.settled = monotonic()
+
+
+@dataclass(frozen=True, slots=True)
+class TraceContext:
+    """The requests that some inputs stand for: one, or a whole batch."""
+
+    requests: int = 1
+    timelines: tuple[Timeline, ...] = ()  # of those that are traced
+
+    def follow(self, signature: str, answering: Awaitable[_Answer]) -> Awaitable[_Answer]:
+        """For one request, as it reaches its model's queue."""
+        return self.timelines[0].follow(signature, answering) if self.timelines else answering
+
+    @staticmethod
+    def of(traces: "Sequence[TraceContext]") -> "TraceContext":
+        timelines = tuple([timeline for trace in traces for timeline in trace.timelines])
+        return TraceContext(sum([trace.requests for trace in traces]), timelines)
+
+
+UNTRACED = TraceContext()
+# Set it only inside a task: an inference that has none shares its context with others.
+current_trace: ContextVar[TraceContext] = ContextVar("trace", default=UNTRACED)
+
+
+def record_run(traces: Sequence[TraceContext], engine: str, rows: int) -> RunRecord:
+    """Note that a run begins now. Any thread may."""
+    trace = TraceContext.of(traces)
+    record = RunRecord(engine, trace.requests, rows, monotonic())
+    for timeline in trace.timelines:
+        if timeline.settled is None:
+            timeline.runs.append(record)
+    return record

@@ -1,0 +1,1 @@
+"""HTTP/2, and gRPC on top of it."""

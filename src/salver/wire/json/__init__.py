@@ -1,0 +1,1 @@
+"""TF Serving's JSON requests and replies."""

@@ -1,0 +1,138 @@
+"""The bodies of REST replies."""
+
+import base64
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import takewhile
+from typing import Any, TypeAlias
+
+import numpy as np
+import orjson
+from google.protobuf import json_format
+
+from salver.errors import InvalidArgument, TooLarge, clip, encodable
+from salver.wire.dtypes import BY_NUMPY, FLOATS, Array, describe
+from salver.wire.json.room import SURELY_HELD_VALUES, dumps_with_room
+from salver.wire.labels import row_templates
+from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES
+from salver.wire.proto.messages import Message
+from salver.wire.proto.pool import POOL
+
+_Writer: TypeAlias = Callable[[Array], Any]
+_NON_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
+_WRITTEN_AS_THEY_ARE = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
+_USE_COLUMNS = "Ask with 'inputs' in place of 'instances'."
+
+
+def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
+    key = "predictions" if in_rows else "outputs"
+    if len(outputs) == 1:  # the commonest reply, one tensor of finite numbers, needs none of the care below
+        [array] = outputs.values()
+        small = 0 < array.size * array.ndim < SURELY_HELD_VALUES
+        if small and array.dtype in _WRITTEN_AS_THEY_ARE and array.flags.c_contiguous:
+            text = orjson.dumps({key: array}, option=orjson.OPT_SERIALIZE_NUMPY)
+            if b"null" not in text:
+                return text
+    if in_rows:
+        _check_rows(outputs)
+    arrays = {alias: _writable(alias, array) for alias, array in outputs.items()}
+    if len(arrays) == 1:
+        [array] = arrays.values()
+        return _dumps(lambda write: {key: write(array)}, outputs.values())
+    if not in_rows or not arrays:
+        return _dumps(lambda write: {key: {alias: write(array) for alias, array in arrays.items()}}, outputs.values())
+    rows = range(len(next(iter(arrays.values()))))
+    return _dumps(
+        lambda write: {key: [{name: write(each[row, ...]) for name, each in arrays.items()} for row in rows]},
+        outputs.values(),
+        len(rows),
+    )
+
+
+def classify_reply(labels: Array, scores: Array) -> bytes:
+    numbers = _dumps(lambda write: write(scores.ravel()), [scores])[1:-1].split(b",") if scores.size else []
+    return b'{"results":[%b]}' % (b",".join(row_templates(labels, _pairs_template)) % tuple(numbers))
+
+
+def _pairs_template(labels: Sequence[bytes]) -> bytes:
+    return b"[%b]" % b",".join([b"[%b,%%b]" % orjson.dumps(_text(label)).replace(b"%", b"%%") for label in labels])
+
+
+def regress_reply(values: Array) -> bytes:
+    return _dumps(lambda write: {"results": write(np.ascontiguousarray(values))}, [values])
+
+
+def error_reply(message: str) -> bytes:
+    return orjson.dumps({"error": encodable(message)})
+
+
+def message_as_json(message: Message) -> dict[str, Any]:
+    """Protobuf's JSON, with the proto's own names and empty fields written out."""
+    return json_format.MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True, descriptor_pool=POOL
+    )
+
+
+def _check_rows(outputs: Mapping[str, Array]) -> None:
+    count = None
+    for alias, array in outputs.items():
+        if array.ndim == 0:
+            raise InvalidArgument(
+                f"Tensor name: {clip(alias)} has no shape information: it has no rows. {_USE_COLUMNS}"
+            )
+        if count not in (None, len(array)):
+            raise InvalidArgument(
+                f"Tensor name: {clip(alias)} has inconsistent batch size: {len(array)} expecting: {count}. "
+                + _USE_COLUMNS
+            )
+        count = len(array)
+
+
+def _writable(alias: str, array: Array) -> Array:
+    """The array in a dtype that orjson writes, or of objects that it writes."""
+    kind = array.dtype.kind
+    if not array.size and math.prod(takewhile(bool, array.shape)) * OBJECT_BYTES > MAX_FILLED_BYTES:
+        raise TooLarge(f"Output '{clip(alias)}' is {describe(array)}: too many empty lists. Ask for it over gRPC.")
+    if kind == "O":
+        elements = array.ravel().tolist()
+        forms = {element: (_b64 if alias.endswith("_bytes") else _text)(element) for element in set(elements)}
+        return np.array([forms[element] for element in elements], object).reshape(array.shape)
+    if array.dtype in FLOATS and array.itemsize == 2:
+        return array.astype(np.float32, order="C")
+    if kind not in "iub" and array.dtype not in FLOATS:
+        raise InvalidArgument(
+            f"Failed to write JSON value for tensor type: DT_{BY_NUMPY[array.dtype].name.upper()}. "
+            f"Output '{clip(alias)}' is {describe(array)}; ask for it over gRPC."
+        )
+    return np.asarray(array, order="C")
+
+
+def _b64(element: bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(element).decode()}
+
+
+def _text(element: bytes) -> str | dict[str, str]:
+    try:
+        return element.decode()
+    except UnicodeDecodeError:  # TF Serving writes these raw, which is not JSON
+        return _b64(element)
+
+
+def _dumps(build: Callable[[_Writer], Any], arrays: Collection[Array], rows: int = 0) -> bytes:
+    """orjson writes NaN and infinity as null. Only if a null appears is the reply built again, with more care."""
+    text = dumps_with_room(build(_as_it_is), arrays, rows)
+    return dumps_with_room(build(_with_non_finite), arrays, rows) if b"null" in text else text
+
+
+def _as_it_is(array: Array) -> Any:
+    if array.dtype.kind == "O" or array.size == 0:
+        return array.tolist()
+    return array if array.ndim else array[()]
+
+
+def _with_non_finite(array: Array) -> Any:
+    if array.dtype.kind != "f":
+        return _as_it_is(array)
+    *pieces, last = dumps_with_room(_as_it_is(array), [array]).split(b"null")
+    words = [_NON_FINITE[str(value)] for value in array[~np.isfinite(array)].tolist()]
+    return orjson.Fragment(b"".join(piece + word for piece, word in zip(pieces, words, strict=True)) + last)

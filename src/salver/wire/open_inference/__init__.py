@@ -1,0 +1,1 @@
+"""The Open Inference Protocol's requests and replies."""

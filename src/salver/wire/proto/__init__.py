@@ -1,0 +1,1 @@
+"""Protobuf messages, and the tensors and examples in them."""

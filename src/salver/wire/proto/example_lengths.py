@@ -1,0 +1,66 @@
+"""Finds the broken tf.Examples that TensorFlow's parser does not survive.
+
+It sizes a string or a list of floats by the length that the example states, before it looks whether that much follows
+(example_proto_fast_parsing.cc). A false length takes gigabytes, and one of 2 GiB or more kills the process.
+"""
+
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
+from salver.errors import InvalidArgument
+from salver.wire.dtypes import Array
+from salver.wire.proto.fields import FIXED_SIZES, joined, read_varint
+from salver.wire.proto.messages import Example
+
+# A value's tag, then a length of 2 MiB or more: three bytes with their high bit set.
+_CLASSES = bytes(ord("t" if byte == 0x0A else "h" if byte > 127 else ".") for byte in range(256))
+_LONG_VALUE = b"thhh"
+# The tags that lead inwards from an Example, its Features, an entry of their map, and a Feature.
+_INWARDS = ((0x0A,), (0x0A,), (0x12,), (0x0A, 0x12))
+_LARGEST_PARSED = 512 << 10
+
+
+def check_example_lengths(strings: Array) -> None:
+    """Strings that are not examples at all, such as images, pass."""
+    elements = strings.ravel().tolist()
+    try:
+        if joined(elements).translate(_CLASSES).rfind(_LONG_VALUE) < 0:  # from the right, it looks for the rare byte
+            return
+    except TypeError:  # they are not bytes, which the engine will say
+        return
+    for index, element in enumerate(elements):
+        if _LONG_VALUE in element.translate(_CLASSES) and not _parses(element) and _overstates(element, len(element)):
+            raise InvalidArgument(
+                f"Could not parse example input {index}: a value states a length that runs past the example's end."
+            )
+
+
+def _parses(data: bytes) -> bool:
+    """The quick way to clear an example whose numbers only look like a length."""
+    with suppress(DecodeError):
+        return len(data) <= _LARGEST_PARSED and Example.FromString(data) is not None
+    return False
+
+
+def _overstates(data: bytes, end: int, position: int = 0, level: int = 0) -> bool:
+    """It forgives all that TensorFlow does, which cuts each length to 32 bits, and each message to what holds it."""
+    with suppress(LookupError):
+        while position < end:
+            first_byte = data[position]
+            tag, position = read_varint(data, position)
+            if tag & 7 not in (0, 2):
+                position += FIXED_SIZES[tag & 7]
+                continue
+            value, position = read_varint(data, position)
+            length = value & 0xFFFFFFFF if tag & 7 else 0
+            if level == len(_INWARDS):
+                if length > max(0, end - position):
+                    return True
+            elif (tag & 0xFFFFFFFF if level else first_byte) in _INWARDS[level]:
+                if _overstates(data, min(end, position + length), position, level + 1):
+                    return True
+            elif length >= 2**31:  # it takes this for a negative length, and reads on from here
+                continue
+            position += length
+    return False
