@@ -20,6 +20,7 @@ from salver.wire.open_inference import rest as open_inference_rest
 from salver.wire.open_inference.document import fast_document, plain_document
 from salver.wire.open_inference.request import InferRequest
 from salver.wire.open_inference.tensors import DTYPE_OF, from_raw, to_raw
+from salver.wire.proto.messages import ModelInferRequest
 
 _JSON, _BINARY, _GRPC, _RAW = range(4)
 _DTYPES = list(DTYPE_OF.values())
@@ -45,7 +46,7 @@ def seeds() -> Iterator[bytes]:
             classes = {"name": "x", "parameters": {"classification": {"int64_param": 1}}}
             messages.append({"id": "1", "inputs": [typed], "outputs": [classes]})
         for fields in messages:
-            yield bytes([_GRPC]) + open_inference_grpc.ModelInferRequest(**fields).SerializeToString()
+            yield bytes([_GRPC]) + ModelInferRequest(**fields).SerializeToString()
 
 
 def check(data: bytes) -> None:
@@ -56,7 +57,7 @@ def check(data: bytes) -> None:
         if form == _RAW:
             _check_raw(body)
         elif form == _GRPC:
-            _echo(open_inference_grpc.read_request(parse(open_inference_grpc.ModelInferRequest, body)))
+            _echo(open_inference_grpc.read_request(parse(ModelInferRequest, body)))
         else:
             text, _, tensors = body.partition(b"\0") if form == _BINARY else (body, b"", b"")
             _echo(open_inference_rest.read_request(text + tensors, b"%d" % len(text) if form == _BINARY else None))

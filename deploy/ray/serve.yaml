@@ -23,7 +23,7 @@ applications:
         # Salver never blocks its event loop for long, so it can share Ray's and save each request a thread switch.
         RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD: "0"
     args:
-      # A folder that every node has mounted, or an s3://, gs:// or az:// URI. Flags of `salver serve` go here too.
+      # A folder that every node has mounted, or an s3:// or gs:// URI. Flags of `salver serve` go here too.
       path: /models
     deployments:
       - name: Salver

@@ -20,6 +20,7 @@ from salver.wire.open_inference import grpc as open_inference_grpc
 from salver.wire.open_inference import rest as open_inference_rest
 from salver.wire.open_inference.document import fast_document
 from salver.wire.open_inference.tensors import DATATYPE_OF, DTYPE_OF, datatype_for, from_raw, top_classes
+from salver.wire.proto.messages import ModelInferRequest
 
 SEEDS = list(target.seeds())
 
@@ -75,7 +76,7 @@ def test_tensors_survive_grpc(tensors, request_id):
         inputs=[each._get_tensor() for each in inputs],
         raw_input_contents=[each._get_content() for each in inputs],
     )
-    ours = open_inference_grpc.ModelInferRequest.FromString(theirs.SerializeToString())
+    ours = ModelInferRequest.FromString(theirs.SerializeToString())
     request = open_inference_grpc.read_request(ours)
     assert exactly(request.inputs) == exactly(tensors)
     written = open_inference_grpc.write_reply(request, "m", 1, tensors)

@@ -14,8 +14,7 @@ from salver.rollout.rollouts import Rollouts
 from salver.rollout.settings import RolloutSettings
 from salver.server.protocols import Protocols
 from salver.serving.service import Service
-from salver.wire.open_inference.grpc import ModelInferRequest
-from salver.wire.proto.messages import PredictRequest
+from salver.wire.proto.messages import ModelInferRequest, PredictRequest
 from tests.support.service import asynchronous, config, entry
 from tests.support.tiny_models import write_scaler
 

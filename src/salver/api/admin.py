@@ -16,6 +16,7 @@ from salver.rollout.admin import Admin
 from salver.wire.json.replies import message_as_json
 from salver.wire.proto.admin import GRPC_PREFIX, REST_ROUTES, request_class
 from salver.wire.proto.messages import Message
+from salver.wire.text import as_text
 
 _PATHS = {name: re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path)) for name, (_, path) in REST_ROUTES.items()}
 _NO_TOKEN = "The admin API is off. Start the server with --admin_token_file, or set SALVER_ADMIN_TOKEN."
@@ -56,7 +57,7 @@ def _route(verb: str, path: str) -> tuple[str, dict[str, str]]:
 def _message(method: str, body: bytes, in_path: dict[str, str]) -> Message:
     message = request_class(method)()
     try:
-        fields = orjson.loads(body.decode("utf-8-sig") or "{}")
+        fields = orjson.loads(as_text(body, "strict") or "{}")
         if not isinstance(fields, dict):
             raise ParseError("the body is not a JSON object")
         return ParseDict(fields | in_path, message)

@@ -28,6 +28,7 @@ def connect(address: str, options: argparse.Namespace) -> "Client":
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its log only repeats the error that we print
     from salver.client.blocking import Client
     from salver.model.files import read_bytes
+    from salver.wire.text import checked_text
 
     token_file = options.auth_token_file
     token = checked_text(read_bytes(Path(token_file)), token_file) if token_file else None

@@ -16,7 +16,6 @@ def main(argv: Sequence[str]) -> int:
         "salver tune PATH [options]",
         "Race the engines on a model now, and cache the verdict for `salver serve` on this machine.",
         "example:\n  salver tune models/resnet",
-        allow_abbrev=True,  # scripts may rely on it
     )
     parser.add_argument("path", type=Path, metavar="PATH", help="a SavedModel, or a base path of versions")
     add_loading_arguments(parser)

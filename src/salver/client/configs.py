@@ -10,13 +10,14 @@ from salver.errors import InvalidArgument
 from salver.model.casting import is_message
 from salver.model.files import read_bytes
 from salver.wire.proto.messages import Message, ModelServerConfig
+from salver.wire.text import as_text
 
 
 def server_config(config: Any) -> Message:
     if is_message(config, "tensorflow.serving.ModelServerConfig"):
         return config
     if isinstance(config, PathLike):
-        return _parsed(read_bytes(Path(config)).decode("utf-8-sig", errors="surrogateescape"), fspath(config))
+        return _parsed(as_text(read_bytes(Path(config))), fspath(config))
     if isinstance(config, str):
         if config.strip() and not re.search("[{<]", config):
             raise InvalidArgument("The text is not a model config. To send a file, pass a pathlib.Path.")
@@ -35,4 +36,4 @@ def server_config(config: Any) -> Message:
 def _parsed(text: str, source: str) -> Message:
     from salver.wire.proto.config_text import parse_config  # slow to import, and few clients reload
 
-    return parse_config(re.sub(r"\r\n?", "\n", text), ModelServerConfig, f"{source} is not a model config")
+    return parse_config(text, ModelServerConfig, f"{source} is not a model config")

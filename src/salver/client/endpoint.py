@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from salver.errors import InvalidArgument, Unavailable, clip
 from salver.model.files import read_bytes
+from salver.wire.text import as_text
 
 # A host and its port, or a target of one of gRPC's own resolvers.
 _GRPC_TARGET = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})|(?:unix|unix-abstract|dns|ipv4|ipv6):\S.*")
@@ -81,7 +82,7 @@ class Endpoint:
     def pem(path: PemFile) -> bytes | None:
         if path is None:
             return None
-        content = read_bytes(Path(path)).removeprefix(b"\xef\xbb\xbf")
+        content = as_text(read_bytes(Path(path))).encode(errors="surrogateescape")
         if b"-----BEGIN " not in content:
             raise InvalidArgument(f"{path} is not a PEM file: it has no -----BEGIN line.")
         return content

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from salver.errors import DataLoss, NotFound, PermissionDenied, SalverError, Unimplemented, listing
 from salver.wire.proto.messages import Message, SavedModel
+from salver.wire.text import as_text
 
 SERVE_TAGS = ("serve",)
 VERSION_RULE = "The name of a version's folder is a whole number, such as 1."
@@ -31,7 +32,9 @@ def read_saved_model(folder: Path) -> Message:
         if path is binary:
             saved_model = SavedModel.FromString(path.read_bytes())
         else:
-            saved_model = text_format.Parse(path.read_text("utf-8-sig"), SavedModel(), allow_unknown_field=True)
+            saved_model = text_format.Parse(
+                as_text(path.read_bytes(), "strict"), SavedModel(), allow_unknown_field=True
+            )
     except OSError as error:
         raise unreadable(error) from None
     except (DecodeError, text_format.ParseError, UnicodeDecodeError):

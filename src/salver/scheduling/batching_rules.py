@@ -9,6 +9,7 @@ from google.protobuf import text_format
 
 from salver.errors import InvalidArgument, clip
 from salver.wire.proto.messages import BatchingParameters, Message
+from salver.wire.text import as_text
 
 PER_MODEL_FILE = "batching_params.pbtxt"
 
@@ -60,7 +61,7 @@ def rules_in_folder(folder: Path) -> BatchingRules | None:
     if not path.is_file():
         return None
     try:
-        return BatchingRules.from_proto(text_format.Parse(path.read_text("utf-8-sig"), BatchingParameters()))
+        return BatchingRules.from_proto(text_format.Parse(as_text(path.read_bytes(), "strict"), BatchingParameters()))
     except (text_format.ParseError, UnicodeDecodeError) as error:
         raise InvalidArgument(
             f"Invalid protobuf file {path}: {clip(str(error), 300)} Write, say, `max_batch_size {{ value: 32 }}`."

@@ -16,6 +16,7 @@ from salver.model.files import parse_json
 from salver.savedmodel.reader import unreadable
 from salver.scoring.job import IMAGE_COLUMN, Cell, Chunk, Job, Row
 from salver.scoring.pieces import Piece
+from salver.wire.text import ENCODING
 from salver.wire.tfrecord import read_records
 
 # A row's values, and why they cannot be used.
@@ -49,7 +50,7 @@ def _streamed(piece: Piece, job: Job) -> Iterator[Chunk]:
     (path,) = piece.files
     with path.open("rb") as raw:
         stream = cast(BinaryIO, gzip.GzipFile(fileobj=raw)) if path.suffix.lower() == ".gz" else raw
-        with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="") as text:
+        with io.TextIOWrapper(stream, ENCODING, "surrogateescape", newline="") as text:
             header: Sequence[str] | None = None
             records: Iterator[_Record]
             if piece.format == "csv":

@@ -14,6 +14,7 @@ from salver.client.target import Target
 from salver.model.names import choose_signature
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
+from salver.wire.text import ENCODING
 
 _LOCAL_REST = "http://localhost:8501"
 _CURL_FLAGS = dict(zip(PEM_FLAGS, ("--cacert", "--cert", "--key"), strict=True))
@@ -53,7 +54,7 @@ def for_server(report: Report, target: Target, options: argparse.Namespace) -> d
     settings: dict[str, Any] = {name: value for name in ("tls", *PEM_FLAGS) if (value := getattr(options, name))}
     flags = [f"{flag} {shlex.quote(settings[name])}" for name, flag in _CURL_FLAGS.items() if name in settings]
     if token_file := options.auth_token_file:  # the token itself stays off the screen
-        settings["token"] = Source(f'open({python_source(token_file)}, encoding="utf-8-sig").read()')
+        settings["token"] = Source(f'open({python_source(token_file)}, encoding="{ENCODING}").read()')
         flags.append(f"""-H "Authorization: Bearer $(tr -cd '!-~' < {shlex.quote(token_file)})\"""")
     choice = {key: value for key in ("version", "label") if (value := getattr(target, key)) is not None}
     opening = python_call(python_call("salver.Client", report.source, **settings) + ".model", target.name, **choice)

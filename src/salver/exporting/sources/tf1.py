@@ -16,6 +16,7 @@ from salver.exporting.options import Aliases, Options, read_file
 from salver.exporting.sources.detection import GraphFile
 from salver.exporting.sources.freezing import frozen_function, table_initializers
 from salver.savedmodel.links import linked
+from salver.wire.text import as_text
 
 v1 = tf.compat.v1
 _TRAINING_SCOPE = re.compile(r"(^|/)(save|gradients|report_uninitialized_\w+)(_\d+)?/|/Initializer/")
@@ -60,7 +61,7 @@ def _read(file: GraphFile) -> Any:
     message = meta_graph if file.checkpoint else meta_graph.graph_def
     try:
         if file.path.suffix == ".pbtxt":
-            text_format.Parse(data.decode("utf-8-sig"), message)
+            text_format.Parse(as_text(data, "strict"), message)
         else:
             message.ParseFromString(data)
     except (DecodeError, text_format.ParseError, UnicodeDecodeError):

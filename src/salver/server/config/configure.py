@@ -23,6 +23,7 @@ from salver.transport.settings import NetworkSettings
 from salver.transport.tls import read_tls
 from salver.wire.limits import SizeLimit
 from salver.wire.proto.messages import Message, MonitoringConfig
+from salver.wire.text import as_text
 
 _logger = logging.getLogger("salver")
 _RECEIVE_ADVICE = "(grpc.max_receive_message_length in --grpc_channel_arguments). Send fewer rows at once."
@@ -131,7 +132,7 @@ def _token(arguments: Arguments, flag: str, environment: Mapping[str, str], vari
         return None
     source = f"--{flag}={arguments[flag]}" if flag in arguments.given else variable
     try:
-        text = Path(arguments[flag]).read_text("utf-8-sig", "replace") if arguments[flag] else ""
+        text = as_text(Path(arguments[flag]).read_bytes()) if arguments[flag] else ""
     except OSError as error:
         raise unreadable(error) from None
     token = (text if flag in arguments.given else environment[variable]).strip()

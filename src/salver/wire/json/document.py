@@ -11,6 +11,7 @@ import orjson
 from salver.errors import InvalidArgument, clip
 from salver.wire.json.limits import check_json
 from salver.wire.limits import MAX_FILLED_BYTES
+from salver.wire.text import as_text
 
 _LEADING_SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
@@ -26,7 +27,7 @@ def read_document(body: bytes, max_filled_bytes: int = MAX_FILLED_BYTES) -> dict
     check_json(body, max_filled_bytes)
     document = _strict_document(body)
     if document is None:
-        text = body.decode("utf-8-sig", "surrogateescape")  # a string's bytes reach the model as they were sent
+        text = as_text(body)  # a string's bytes reach the model as they were sent
         start = _LEADING_SPACE.match(text).end()  # type: ignore[union-attr]
         if start == len(text):
             raise InvalidArgument(f"JSON Parse error: The document is empty. {_ADVICE}")

@@ -14,6 +14,7 @@ from salver.wire.json.parser import DOUBTS, HAS_SIMDJSON, parse_lazily
 from salver.wire.json.tensors import fits, narrowed
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.open_inference.tensors import DTYPE_OF
+from salver.wire.text import as_text
 
 if HAS_SIMDJSON:
     import simdjson
@@ -34,7 +35,7 @@ def plain_document(text: bytes) -> Any:
     with suppress(orjson.JSONDecodeError):
         return orjson.loads(text)
     try:
-        return json.loads(text.decode("utf-8-sig"))  # slower, but it takes the bare NaN and Infinity that clients write
+        return json.loads(as_text(text, "strict"))  # slower, but it takes the bare NaN and Infinity that clients write
     except json.JSONDecodeError as error:
         advice = _BINARY_ADVICE if error.msg == "Extra data" else ""
         reason = f"{error.msg.removesuffix(' at')} at offset {error.pos}.{advice}"

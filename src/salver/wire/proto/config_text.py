@@ -29,7 +29,7 @@ _FIXES = {
 
 def parse_config(text: str, message_class: Any, source: str) -> Message:
     """`source` opens the error. Bytes that were not UTF-8 are surrogates, which do no harm in a comment."""
-    pool = message_class.DESCRIPTOR.file.pool
+    pool, text = message_class.DESCRIPTOR.file.pool, re.sub(r"\r\n?", "\n", text)
     try:
         return text_format.Parse(text, message_class(), descriptor_pool=pool)
     except (text_format.ParseError, ValueError, RecursionError) as error:
