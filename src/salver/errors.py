@@ -26,7 +26,10 @@ class Code(IntEnum):
 
 
 class SalverError(Exception):
-    """Every error that Salver raises on purpose. Its text names the cause and, where known, the fix."""
+    """Every error that Salver raises on purpose. Its text names the cause and, where known, the fix.
+
+    Its subclasses in `salver.errors`, such as `NotFound` and `Unavailable`, are named for gRPC's codes, over REST too.
+    """
 
     code: ClassVar[Code] = Code.UNKNOWN
     http_status: ClassVar[int] = 500

@@ -30,8 +30,11 @@ def load(
 ) -> "LocalModel":
     """Load a SavedModel, or the latest version under a base path. It is a program: load only a trusted one.
 
-    engine: "auto" races the engines in a child process, as the server does, and "openvino" insists on that one.
-    load_ops: the `.so` files or packages of any custom ops.
+    It uses the server's engines, and does not import TensorFlow's Python package.
+
+    Args:
+        engine: "auto" races the engines in the background, as the server does, and "openvino" insists on that one.
+        load_ops: The `.so` files or packages of any custom ops.
     """
     if engine not in get_args(EngineSetting):
         raise InvalidArgument(f"There is no engine '{clip(str(engine))}'. Choose {listing(get_args(EngineSetting))}.")
@@ -45,6 +48,8 @@ def load(
 
 
 class LocalModel(Model):
+    """The model that `salver.load` returns. A `with` block closes it."""
+
     def __init__(self, loaded: LoadedModel) -> None:
         self._loaded = loaded
         self._feature_types: Mapping[str, FeatureTypes] = {

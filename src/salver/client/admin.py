@@ -18,7 +18,7 @@ class AdminCalls(ABC, Generic[Done, Config, Reports]):
     def _administer(self, method: str, fields: Mapping[str, Any], timeout: float | None) -> object: ...
 
     def config(self, *, timeout: float | None = None) -> Config:
-        """`{"models": {NAME: {...}}, "canaries": {NAME: {...}}}`, with the fields that the config files have."""
+        """Return `{"models": {NAME: {...}}, "canaries": {NAME: {...}}}`, with the fields of the config files."""
         return cast(Config, self._administer("GetConfig", {}, timeout))
 
     def add_model(
@@ -30,18 +30,24 @@ class AdminCalls(ABC, Generic[Done, Config, Reports]):
         latest: int | None = None,
         timeout: float | None = None,
     ) -> Done:
-        """Returns once it serves. For a model that is there already, this changes only what is given.
+        """Add a model, and return once it serves. One that cannot load is taken out again.
 
-        base_path: as the server sees it.
-        versions: those to serve. Or pass `latest`, for so many of the highest; a new model has 1.
+        For a model that is there already, this changes only what is given, and does not wait for versions to load.
+
+        Args:
+            base_path: The path as the server sees it.
+            versions: The versions to serve.
+            latest: In place of `versions`, how many of the highest to serve. A new model has 1.
         """
         policy = _policy(versions, latest)
         return self._change("AddModel", name, timeout, base_path=fspath(base_path), model_version_policy=policy)
 
     def remove_model(self, name: str, *, timeout: float | None = None) -> Done:
+        """Unload a model."""
         return self._change("RemoveModel", name, timeout)
 
     def set_label(self, name: str, label: str, version: int, *, timeout: float | None = None) -> Done:
+        """Point a new or existing label at a version."""
         return self._change("SetLabel", name, timeout, label=label, version=version)
 
     def remove_label(self, name: str, label: str, *, timeout: float | None = None) -> Done:
@@ -57,7 +63,7 @@ class AdminCalls(ABC, Generic[Done, Config, Reports]):
         return self._change("RemoveCanary", name, timeout)
 
     def rollouts(self, *, timeout: float | None = None) -> Reports:
-        """The reports of `--guard_rollouts`, newest first."""
+        """Return the reports of `--guard_rollouts`, newest first."""
         return cast(Reports, self._administer("ListRollouts", {}, timeout))
 
     def promote(self, name: str, version: int, *, timeout: float | None = None) -> Done:

@@ -27,7 +27,10 @@ _Later: TypeAlias = Coroutine[Any, Any, T]
 
 
 class AsyncClient(BaseClient, AdminCalls[_Later[None], _Later[dict[str, Any]], _Later[list[dict[str, Any]]]]):
-    """`Client` for asyncio. It belongs to the event loop that makes its first call."""
+    """`Client` for asyncio. It belongs to the event loop that makes its first call.
+
+    Its calls and its models' calls are coroutines, `signatures()` among them.
+    """
 
     def model(self, name: str, *, version: int | None = None, label: str | None = None) -> "AsyncRemoteModel":
         return AsyncRemoteModel(self, Target(name, version, label))

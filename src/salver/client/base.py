@@ -26,14 +26,18 @@ class BaseClient(ABC):
     ) -> None:
         """Nothing is sent until the first call.
 
-        address: `host:port` for gRPC; `http://...` or `https://...` for REST.
-        timeout: seconds for a whole call, retries included; None for no limit. Each call can pass its own.
-        retries: how often a request is sent again after Unavailable, if it is known not to have run; 0 for never.
-        idempotent: a second run does no harm, so a request that may have run is sent again too.
-        token: sent as `authorization: Bearer ...`.
-        tls: use TLS for gRPC. Any of the three PEM files implies it.
-        ca_cert: the authority to trust, in place of the public ones.
-        client_cert, client_key: for a server that verifies its clients.
+        The usual proxy variables apply, and a reply may be as large as 2 GiB.
+
+        Args:
+            address: `host:port` or `unix:PATH` for gRPC. For REST, a URL, which may have a path in front of `/v1`.
+            timeout: Seconds for a whole call, retries included, or None for no limit. Each call can pass its own.
+            retries: How often to repeat a call that is known not to have run, with pauses that double from 0.2 s.
+            idempotent: Whether a second run does no harm, so that a call which may have run is repeated too.
+            token: Sent as `authorization: Bearer ...`, in the clear unless you use TLS.
+            tls: Use TLS for gRPC. Any of the three PEM files implies it. For REST, write `https://`.
+            ca_cert: A PEM file of the authority to trust, in place of the public ones.
+            client_cert: A PEM file of this client's certificate, for mutual TLS.
+            client_key: A PEM file of that certificate's key.
         """
         self._endpoint = Endpoint(address, tls, ca_cert, client_cert, client_key, token)
         self._protocol = _protocol_for(self._endpoint)

@@ -32,7 +32,7 @@ class Client(BaseClient, AdminCalls[None, dict[str, Any], list[dict[str, Any]]])
     """A connection to Salver or to TF Serving. Make one, and share it between threads."""
 
     def model(self, name: str, *, version: int | None = None, label: str | None = None) -> "RemoteModel":
-        """The latest version, unless one is named. Keep the result: it remembers the model's signatures."""
+        """Return the latest version, unless one is named. Keep the result: it remembers the model's signatures."""
         return RemoteModel(self, Target(name, version, label))
 
     def reload(self, config: Any, *, timeout: float | None = None) -> None:
@@ -43,7 +43,7 @@ class Client(BaseClient, AdminCalls[None, dict[str, Any], list[dict[str, Any]]])
         self._ask(self._protocol.reload(server_config(config)), timeout)
 
     def close(self) -> None:
-        """Waits for the futures that are still pending."""
+        """Wait for the futures that are still pending, and close the connection."""
         self._closed = True
         self._workers.shutdown()
         self._transport.close()
@@ -84,7 +84,11 @@ class Client(BaseClient, AdminCalls[None, dict[str, Any], list[dict[str, Any]]])
 
 
 class RemoteModel(Model):
-    """A model on a server. `timeout` is in seconds, and defaults to the client's."""
+    """The model that `Client.model` returns. Each method also takes a `timeout` in seconds, by default the client's.
+
+    Over gRPC, `predict` leaves a float output of 128 KiB or more in the reply's own memory. Such an array is writable
+    but may be unaligned, and `.copy()` aligns it.
+    """
 
     def __init__(self, client: Client, target: Target) -> None:
         self._client, self._run, self._call = client, client._run, client._call
@@ -115,7 +119,10 @@ class RemoteModel(Model):
         outputs: Iterable[str] | None = None,
         timeout: float | None = None,
     ) -> Future[dict[str, Array]]:
-        """`predict`, without waiting. Arrays are copied first, so their buffers can be filled again at once."""
+        """Start `predict` without waiting. Arrays are copied first, so their buffers can be filled again at once.
+
+        Up to 32 calls run at once, and the rest queue within their timeouts. Callbacks run on the client's threads.
+        """
         operation = self._operations.predict(self._call(timeout), _snapshot(inputs), signature, outputs)
         return self._client._workers.submit(self._run, operation)
 
@@ -150,7 +157,7 @@ class RemoteModel(Model):
         return self._run(self._operations.multi_inference(self._call(timeout), examples, context, signatures))
 
     def status(self, *, timeout: float | None = None) -> list[VersionStatus]:
-        """Each version that the server has seen, highest first; or only the version that was named."""
+        """Return the `version`, `state` and `error` of each version, highest first, or only of the one named."""
         return self._run(self._operations.status(self._call(timeout)))
 
     def wait_until_ready(self, timeout: float | None = None) -> None:

@@ -15,8 +15,9 @@ from salver.wire.proto.tensors import to_proto
 
 
 class GRPCClient:
-    """It sends no model name, which Salver takes to mean its only model. TF Serving needs `model_name`.
+    """A client with the interface of Caicloud's client of this name.
 
+    By default it sends no model name, which Salver takes to mean its only model. TF Serving needs `model_name`.
     Other keyword arguments are those of `Client`.
     """
 
@@ -27,7 +28,10 @@ class GRPCClient:
         self._name, self._model = model_name, self._client.model(model_name)
 
     def call_predict(self, inputs: Mapping[str, Any], output_filter: Iterable[str] | None = None) -> dict[str, Message]:
-        """TensorProtos by alias. Inputs that are all TensorProtos go as they are; arrays are cast to the signature."""
+        """Return TensorProtos by alias, which `tf.make_ndarray` also reads.
+
+        Inputs that are all TensorProtos, TensorFlow's or Salver's, go as they are. Arrays are cast to the signature.
+        """
         if not isinstance(inputs, Mapping) or not all(is_message(v, "tensorflow.TensorProto") for v in inputs.values()):
             outputs = self._model.predict(inputs, outputs=output_filter)
             return {alias: to_proto(array) for alias, array in outputs.items()}

@@ -55,6 +55,8 @@ def export(
     """Write `source` as a new version under `base_path`, and return that version's folder.
 
     `source` is a path, a Keras 2 or Keras 3 model, or a `tf.function`. The keywords are the flags of `salver export`.
+    `labels` can also be a list, and `sample` an array or a dict. Progress goes to the logger `salver.exporting`.
+
     The version appears whole, and only once it has given the original's answers; otherwise this raises `SalverError`.
     """
     options = Options(

@@ -13,7 +13,7 @@ Classifications: TypeAlias = list[list[tuple[str, float]]]
 
 
 class Model(ABC):
-    """Safe to share between threads. Every failure is a SalverError.
+    """A model is safe to share between threads, and every failure is a `SalverError`.
 
     `signature` defaults to `serving_default`, or else to the only signature that can do what is asked.
     """
@@ -21,7 +21,7 @@ class Model(ABC):
     @property
     @abstractmethod
     def signatures(self) -> Mapping[str, Signature]:
-        """The ways to call the model, by name."""
+        """The signatures by name. Each has `inputs` and `outputs`, whose values have `dtype`, `shape` and `name`."""
 
     @abstractmethod
     def predict(
@@ -31,23 +31,26 @@ class Model(ABC):
 
         Inputs and outputs go by alias or by tensor name, and outputs come back under the names asked for. A value is
         an array, a list, a number, text, bytes, a Path, a TensorProto, or examples. It is cast to the signature's
-        dtype, and gains a batch dimension if that is all it lacks.
+        dtype, and gains a batch dimension if that is all it lacks. Strings come back as `bytes`.
         """
 
     @abstractmethod
     def classify(
         self, examples: Iterable[ExampleLike], *, context: ExampleLike = None, signature: str | None = None
     ) -> Classifications:
-        """Examples are dicts of features or `tf.train.Example`s. Each also gets those of `context` that it lacks."""
+        """Return each example's `(label, score)` pairs, in the model's order.
+
+        Examples are dicts of features or `tf.train.Example`s. Each also gets those of `context` that it lacks.
+        """
 
     @abstractmethod
     def regress(
         self, examples: Iterable[ExampleLike], *, context: ExampleLike = None, signature: str | None = None
     ) -> Array:
-        """One float32 for each example."""
+        """Return an array with one float32 for each example."""
 
     @abstractmethod
     def multi_inference(
         self, examples: Iterable[ExampleLike], *, signatures: Iterable[str], context: ExampleLike = None
     ) -> dict[str, Classifications | Array]:
-        """What `classify` or `regress` gives for each of several signatures, by name."""
+        """Return what `classify` or `regress` gives for each of several signatures, by name."""

@@ -24,11 +24,12 @@ _REFUSED = {
 
 
 def asgi_app(path: str | os.PathLike[str] | None = None, **flags: Any) -> "EmbeddedApp":
-    """`salver serve PATH` as an ASGI application, REST only. `flags` are that command's, without their dashes.
+    """Return `salver serve PATH` as an ASGI application, REST only. `flags` are that command's, without their dashes.
 
-    >>> models = salver.asgi_app("models", enable_batching=True)
-    >>> app = FastAPI(lifespan=models.lifespan)
-    >>> app.mount("/ml", models)
+    Examples:
+        >>> models = salver.asgi_app("models", enable_batching=True)
+        >>> app = FastAPI(lifespan=models.lifespan)
+        >>> app.mount("/ml", models)
     """
     arguments, folder = read_keywords({"console": False, **flags, "path": path}, _REFUSED, "to an ASGI application")
     try:  # here, so that the base install can still import this name
