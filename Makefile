@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: serve test test-slow test-ray lint format protos pins
+.PHONY: serve test test-slow test-ray lint docs format protos pins
 
 serve: $(VENV)/.server  ## Serve the digit classifier, or MODEL=path. FLAGS go to `salver serve`.
 ifdef MODEL
@@ -15,7 +15,7 @@ else
 	$(BIN)/salver serve examples/digits/model --model_name=digits $(FLAGS)
 endif
 
-test: $(VENV)/.dev lint  ## The linters, then the tests.
+test: $(VENV)/.dev lint docs  ## The linters and the manual's site, then the tests.
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 test-slow: $(VENV)/.dev build/retinanet  ## Tests that install packages.
@@ -30,6 +30,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev  ## The manual, as a site in build/site. A broken link or anchor fails it.
+	$(BIN)/mkdocs build --strict
 
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only

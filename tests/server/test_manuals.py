@@ -22,7 +22,8 @@ def examples(page):
     return found
 
 
-EXAMPLES = examples("migrating.md") + examples("operating.md") + examples("api.md") + examples("security.md")
+PAGES = ("migrating.md", "operating.md", "api.md", "security.md", "differences.md")
+EXAMPLES = [example for page in PAGES for example in examples(page)]
 
 
 @pytest.mark.parametrize(("start", "calls"), EXAMPLES, ids=range(len(EXAMPLES)))
