@@ -4,20 +4,28 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from tests.support.conformance import cases, check_grpc, check_rest
+from tests.support.conformance import CASE_COUNTS, case_names, cases, check_grpc, check_rest
+from tests.support.paths import CONFORMANCE, ROOT
 from tests.support.server import Server
 
 REST, GRPC = cases("rest"), cases("grpc")
 
 
-@pytest.mark.parametrize("name", REST)
+@pytest.mark.parametrize("name", case_names("rest"))
 def test_rest(server, name):
     check_rest(server.http, REST[name])
 
 
-@pytest.mark.parametrize("name", GRPC)
+@pytest.mark.parametrize("name", case_names("grpc"))
 def test_grpc(server, name):
     check_grpc(server.channel, GRPC[name])
+
+
+def test_the_manual_counts_the_cases():
+    shipped = sum(path.read_bytes().count(b"\n") for path in CONFORMANCE.glob("*.jsonl"))
+    page = " ".join((ROOT / "docs/differences.md").read_text("utf-8").split())
+    assert f"the {shipped} REST and gRPC cases" in page
+    assert f"Another {sum(CASE_COUNTS.values()) - shipped} use" in page
 
 
 def test_with_every_speed_up_on_and_many_callers_at_once(all_models, tmp_path):

@@ -6,17 +6,20 @@ from pathlib import PurePosixPath
 
 import grpc
 import numpy as np
+import pytest
 from google.protobuf import json_format
 from tensorflow_serving.apis import model_service_pb2, prediction_service_pb2
 from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from tests.support.paths import CONFORMANCE, UPSTREAM
+from tests.support.paths import CONFORMANCE, UPSTREAM, needs_upstream
 
 _SERVICES = {
     "PredictionService": (PredictionServiceStub, prediction_service_pb2),
     "ModelService": (ModelServiceStub, model_service_pb2),
 }
+# With those on TF Serving's own test models.
+CASE_COUNTS = {"rest": 121, "grpc": 51}
 
 
 def cases(protocol):
@@ -28,6 +31,13 @@ def cases(protocol):
             case = json.loads(line.replace("{model}", PurePosixPath(json.loads(line)["model"]).name))
             found[case["id"]] = case
     return found
+
+
+def case_names(protocol):
+    """Test parameters: the id of each case that is here, and a skip for each that is not."""
+    found = cases(protocol)
+    absent = range(len(found), CASE_COUNTS[protocol])
+    return [*found, *(pytest.param(None, id=f"absent-{number}", marks=needs_upstream) for number in absent)]
 
 
 def check_rest(http, case):
