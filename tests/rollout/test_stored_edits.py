@@ -6,7 +6,7 @@ import pytest
 
 from salver.rollout.admin import Admin
 from salver.rollout.rollouts import Rollouts
-from salver.server.config.restoring import with_stored_edits
+from salver.server.config.settings import with_stored_edits
 from salver.serving.service import Service
 from tests.rollout.models import write_version
 from tests.rollout.support import Operator

@@ -13,7 +13,7 @@ from salver.client.admin_requests import plain
 from salver.errors import FailedPrecondition, NotFound, clip
 from salver.rollout.settings import Limits
 from salver.savedmodel.versions import find_model, version_names
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import RolloutReport
 
 if TYPE_CHECKING:
     from salver.rollout.guard.traffic import Recorded
@@ -95,7 +95,7 @@ def _requests(files: list[Path]) -> Iterator["Recorded"]:
     return (request for file in files for log in read_logs(file) for request in from_log(log))
 
 
-def _lines(report: Message) -> Iterator[str]:
+def _lines(report: RolloutReport) -> Iterator[str]:
     from salver.rollout.guard.comparison import percent
     from salver.rollout.guard.interface import tensor_title
 

@@ -18,7 +18,7 @@ from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.reader import graph_nodes
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD
 from salver.savedmodel.warmup import WARMUP_FILE
-from salver.wire.proto.messages import PredictionLog
+from salver.wire.proto.messages import Example, ModelSpec, PredictionLog, PredictRequest
 from salver.wire.proto.tensors import to_proto
 from salver.wire.tfrecord import frame_record
 
@@ -119,14 +119,12 @@ def _correct_signatures(folder: Path, endpoints: Mapping[str, Endpoint]) -> None
 
 
 def _warmup_log(model_name: str, signature: str, method: str, inputs: Arrays) -> bytes:
-    log = PredictionLog()
+    log, spec = PredictionLog(), ModelSpec(name=model_name, signature_name=signature)
     if method == PREDICT_METHOD:
-        request = log.predict_log.request
-        for alias, array in inputs.items():
-            request.inputs[alias].CopyFrom(to_proto(array))
+        tensors = {alias: to_proto(array) for alias, array in inputs.items()}
+        log.predict_log.request.CopyFrom(PredictRequest(model_spec=spec, inputs=tensors))
     else:
-        request = (log.classify_log if method == CLASSIFY_METHOD else log.regress_log).request
-        for example in inputs[EXAMPLES_INPUT]:
-            request.input.example_list.examples.add().ParseFromString(example)
-    request.model_spec.name, request.model_spec.signature_name = model_name, signature
-    return bytes(log.SerializeToString())
+        request = log.classify_log.request if method == CLASSIFY_METHOD else log.regress_log.request
+        request.model_spec.CopyFrom(spec)
+        request.input.example_list.examples.extend(map(Example.FromString, inputs[EXAMPLES_INPUT]))
+    return log.SerializeToString()

@@ -3,33 +3,34 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from salver.errors import FailedPrecondition, InvalidArgument, NotFound, SalverError, clip, listing
-from salver.rollout.config_edits import ConfigEditor
+from salver.rollout.config_edits import ConfigEditor, Models
 from salver.rollout.rollouts import Rollouts
 from salver.serving.service import Service
 from salver.system.background import to_the_end
 from salver.wire.proto import messages
 from salver.wire.proto.messages import Message
 
+_Edit = TypeVar("_Edit", bound=messages.AddModelRequest | messages.ModelName | messages.Label | messages.Canary)
+
 
 class Admin:
     def __init__(self, service: Service, rollouts: Rollouts) -> None:
         self._service, self._rollouts = service, rollouts
         self._editor = ConfigEditor(service, rollouts.settings)
-        edits: dict[str, Callable[[Message], Awaitable[None]]] = {  # each of one model
-            "AddModel": self._add_model,
-            "RemoveModel": self._remove_model,
-            "SetLabel": self._set_label,
-            "RemoveLabel": self._remove_label,
-            "SetCanary": rollouts.set_canary,
-            "RemoveCanary": self._remove_canary,
-        }
-        self._methods: dict[str, Callable[[Message], Awaitable[Message | None]]] = {
+        # Each takes the request that `admin.proto` gives its method.
+        self._methods: dict[str, Callable[..., Awaitable[Message | None]]] = {
             "GetConfig": self._config,
             "ListRollouts": self._reports,
-            "Promote": lambda request: rollouts.promote(request.model_name, request.version),
-            **{method: partial(self._edit, edit) for method, edit in edits.items()},
+            "Promote": self._promote,
+            "AddModel": partial(self._edit, self._add_model),
+            "RemoveModel": partial(self._edit, self._remove_model),
+            "SetLabel": partial(self._edit, self._set_label),
+            "RemoveLabel": partial(self._edit, self._remove_label),
+            "SetCanary": partial(self._edit, rollouts.set_canary),
+            "RemoveCanary": partial(self._edit, self._remove_canary),
         }
 
     async def call(self, method: str, request: Message) -> Message:
@@ -37,25 +38,28 @@ class Admin:
         reply = await to_the_end(self._methods[method](request))
         return messages.Nothing() if reply is None else reply
 
-    async def _edit(self, edit: Callable[[Message], Awaitable[None]], request: Message) -> None:
+    async def _edit(self, edit: Callable[[_Edit], Awaitable[None]], request: _Edit) -> None:
         await edit(request)
         await self._editor.keep(request.model_name)
 
-    async def _config(self, _: Message) -> Message:
+    async def _config(self, _: Message) -> messages.Config:
         models = self._editor.current().model_config_list
         for model in models.config:
             if model.logging_config.HasField("custom_logging_config"):  # it has no effect, and may have no JSON form
                 model.logging_config.ClearField("custom_logging_config")
         return messages.Config(model_config_list=models, canary=self._rollouts.canaries())
 
-    async def _reports(self, _: Message) -> Message:
+    async def _reports(self, _: Message) -> messages.Rollouts:
         return messages.Rollouts(rollouts=self._rollouts.reports())
 
-    async def _add_model(self, request: Message) -> None:
+    async def _promote(self, request: messages.Version) -> None:
+        await self._rollouts.promote(request.model_name, request.version)
+
+    async def _add_model(self, request: messages.AddModelRequest) -> None:
         """Returns once a new model serves. One that cannot is taken out again."""
         name, is_new = request.model_name, False
 
-        def change(models: Message) -> None:
+        def change(models: Models) -> None:
             nonlocal is_new
             is_new = all(model.name != name for model in models)
             model = models.add(name=name, model_platform="tensorflow") if is_new else _named(models, name)
@@ -73,20 +77,20 @@ class Admin:
                     await self._editor.adopt(partial(_remove, name))
             raise FailedPrecondition(f"{error} It has not been added.") from None
 
-    async def _remove_model(self, request: Message) -> None:
+    async def _remove_model(self, request: messages.ModelName) -> None:
         await self._editor.adopt(partial(_remove, request.model_name))
         await self._rollouts.remove_canary(request.model_name)
 
-    async def _set_label(self, request: Message) -> None:
+    async def _set_label(self, request: messages.Label) -> None:
         if not (request.label and request.HasField("version")):
             raise InvalidArgument('A label needs a name and a version. Over REST, send {"version": 3}.')
         labels = {request.label: request.version}
         await self._editor.adopt(lambda models: _named(models, request.model_name).version_labels.update(labels))
 
-    async def _remove_label(self, request: Message) -> None:
+    async def _remove_label(self, request: messages.Label) -> None:
         name, label = request.model_name, request.label
 
-        def change(models: Message) -> None:
+        def change(models: Models) -> None:
             labels, canary = _named(models, name).version_labels, self._service.catalog.canaries.get(name)
             if label not in labels:
                 known = listing(labels) or "none"
@@ -97,7 +101,7 @@ class Admin:
 
         await self._editor.adopt(change)
 
-    async def _remove_canary(self, request: Message) -> None:
+    async def _remove_canary(self, request: messages.ModelName) -> None:
         canaries = self._service.catalog.canaries
         if request.model_name not in canaries:
             name = clip(request.model_name)
@@ -105,12 +109,12 @@ class Admin:
         await self._rollouts.remove_canary(request.model_name)
 
 
-def _named(models: Message, name: str) -> Message:
+def _named(models: Models, name: str) -> messages.ModelConfig:
     for model in models:
         if model.name == name:
             return model
     raise NotFound(f"There is no model '{clip(name)}'. The config has: {listing(m.name for m in models) or 'none'}.")
 
 
-def _remove(name: str, models: Message) -> None:
+def _remove(name: str, models: Models) -> None:
     models.remove(_named(models, name))

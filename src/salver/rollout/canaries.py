@@ -6,10 +6,10 @@ from pathlib import Path
 from salver.errors import InvalidArgument, NotFound, SalverError, clip, listing
 from salver.lifecycle.config_files import read_config
 from salver.servables.catalog import Canary
-from salver.wire.proto.messages import CanaryConfig, Message
+from salver.wire.proto import messages
 
 
-def checked_canary(canary: Message, labels_by_model: Mapping[str, Mapping[str, int]]) -> Canary:
+def checked_canary(canary: messages.Canary, labels_by_model: Mapping[str, Mapping[str, int]]) -> Canary:
     name = clip(canary.model_name)
     if canary.model_name not in labels_by_model:
         raise NotFound(f"There is no model '{name}'. The config has: {listing(labels_by_model) or 'none'}.")
@@ -25,11 +25,10 @@ def checked_canary(canary: Message, labels_by_model: Mapping[str, Mapping[str, i
     return Canary(canary.label, canary.percent, canary.baseline_label)
 
 
-def read_canaries(path: Path, config: Message) -> dict[str, Canary]:
-    """`config` is the first ModelServerConfig."""
+def read_canaries(path: Path, config: messages.ModelServerConfig) -> dict[str, Canary]:
     labels = {model.name: model.version_labels for model in config.model_config_list.config}
     canaries: dict[str, Canary] = {}
-    for canary in read_config(path, CanaryConfig).canary:
+    for canary in read_config(path, messages.CanaryConfig).canary:
         try:
             if canary.model_name in canaries:
                 raise InvalidArgument(f"Model {clip(canary.model_name)} has two canaries. Keep one.")

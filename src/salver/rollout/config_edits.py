@@ -4,13 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from time import monotonic
+from typing import TypeAlias
+
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from salver.errors import Aborted, FailedPrecondition
 from salver.rollout.settings import RolloutSettings
 from salver.serving.service import Service
 from salver.system.background import on_own_thread
-from salver.wire.proto.messages import Message, ModelServerConfig
+from salver.wire.proto.messages import ModelConfig, ModelServerConfig
 
+Models: TypeAlias = RepeatedCompositeFieldContainer[ModelConfig]
 _LONGEST_TURN = 30.0  # seconds; a worker may die during its turn
 _PAUSE_SECONDS = 0.01
 
@@ -22,11 +26,11 @@ class ConfigEditor:
         service.operations |= {"take_turn": self._take_turn, "end_turn": self._end_turn}
         service.on_reload.append(self._drop_replaced)
 
-    def current(self) -> Message:
-        """A copy of the ModelServerConfig."""
+    def current(self) -> ModelServerConfig:
+        """A copy."""
         return ModelServerConfig.FromString(self._service.manager.config.SerializeToString())
 
-    async def adopt(self, change: Callable[[Message], None]) -> bytes:
+    async def adopt(self, change: Callable[[Models], None]) -> bytes:
         """`change` alters the list of models in place. If it raises, or the result is refused, nothing has changed."""
         if self._polled_file is not None:
             raise FailedPrecondition(
@@ -36,7 +40,7 @@ class ConfigEditor:
         async with self._turn():
             config = self.current()
             change(config.model_config_list.config)
-            data: bytes = config.SerializeToString(deterministic=True)
+            data = config.SerializeToString(deterministic=True)
             await self._service.peers.change("config", "adopt", data, False)
         return data
 

@@ -7,7 +7,6 @@ from salver.rollout.settings import RolloutSettings
 from salver.servables.catalog import Canary
 from salver.serving.service import Service
 from salver.wire.proto import messages
-from salver.wire.proto.messages import Message
 
 
 class Rollouts:
@@ -19,8 +18,8 @@ class Rollouts:
         service.catalog.canaries.update(settings.canaries)
         service.operations["canary"] = self._take_canary
 
-    def reports(self) -> list[Message]:
-        """The guard's RolloutReports, newest first."""
+    def reports(self) -> list[messages.RolloutReport]:
+        """The guard's, newest first."""
         return [] if self._guard is None else self._guard.reports()
 
     async def promote(self, name: str, version: int) -> None:
@@ -28,11 +27,11 @@ class Rollouts:
             raise FailedPrecondition("No version is held back: this server runs without --guard_rollouts.")
         await self._guard.promote(name, version)
 
-    def canaries(self) -> list[Message]:
+    def canaries(self) -> list[messages.Canary]:
         canaries = sorted(self._service.catalog.canaries.items())
         return [messages.Canary(model_name=name, **canary._asdict()) for name, canary in canaries]
 
-    async def set_canary(self, stated: Message) -> None:
+    async def set_canary(self, stated: messages.Canary) -> None:
         canary = checked_canary(stated, self._service.catalog.labels)
         await self._service.peers.change(f"canary {stated.model_name}", "canary", stated.model_name, canary)
 

@@ -16,7 +16,7 @@ from salver.errors import listing
 from salver.lifecycle.model_config import model_entries
 from salver.rollout import state
 from salver.servables.catalog import Canary
-from salver.wire.proto.messages import Message, ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 
 log = logging.getLogger("salver")
 Fields: TypeAlias = dict[str, Any]
@@ -24,14 +24,16 @@ _KINDS = ("models", "canaries")
 
 
 class StoredEdits:
-    def __init__(self, origin: str, config: Message, canaries: Mapping[str, Canary], flags: Fields) -> None:
+    def __init__(self, origin: str, config: ModelServerConfig, canaries: Mapping[str, Canary], flags: Fields) -> None:
         """`config` and `canaries` are as the operator gave them. `flags` say how the config is read."""
         self._file = f"edits/{hashlib.sha256(origin.encode()).hexdigest()}.json"
         self._configured = _snapshot(config, canaries)
         # Without a file, the command line is the config: a folder that appears under its PATH does not change it.
         self._basis: Fields = self._configured | flags | ({} if flags["in_file"] else {"models": {}})
 
-    def restore(self, config: Message, canaries: Mapping[str, Canary]) -> tuple[Message, Mapping[str, Canary]]:
+    def restore(
+        self, config: ModelServerConfig, canaries: Mapping[str, Canary]
+    ) -> tuple[ModelServerConfig, Mapping[str, Canary]]:
         """At start-up. Gives both with the edits made again, and forgets edits that were made to another config."""
         try:
             stored = self._read()
@@ -52,7 +54,7 @@ class StoredEdits:
         state.remove(self._file)
         return config, canaries
 
-    def keep(self, name: str, config: Message, canaries: Mapping[str, Canary]) -> None:
+    def keep(self, name: str, config: ModelServerConfig, canaries: Mapping[str, Canary]) -> None:
         """One model's entry and canary, as they now are."""
         stored, now = self._own(), _snapshot(config, canaries)
         for kind in ("canaries",) if self._basis["polled"] else _KINDS:  # a polled file has the last word on models
@@ -61,7 +63,7 @@ class StoredEdits:
                 del stored[kind][name]
         self._write(stored)
 
-    def drop_replaced(self, config: Message) -> None:
+    def drop_replaced(self, config: ModelServerConfig) -> None:
         """After a reload call, which gave this config."""
         stored, now = self._own(), _snapshot(config, {})["models"]
         if replaced := [name for name, entry in stored["models"].items() if entry != now.get(name)]:
@@ -89,7 +91,7 @@ class StoredEdits:
             state.remove(self._file)
 
 
-def _snapshot(config: Message, canaries: Mapping[str, Canary]) -> Fields:
+def _snapshot(config: ModelServerConfig, canaries: Mapping[str, Canary]) -> Fields:
     entries, models = model_entries(config), {}
     for model in ModelServerConfig.FromString(config.SerializeToString()).model_config_list.config:
         model.ClearField("logging_config")  # only the config file can set it
@@ -98,7 +100,7 @@ def _snapshot(config: Message, canaries: Mapping[str, Canary]) -> Fields:
     return {"models": models, "canaries": {name: canary._asdict() for name, canary in canaries.items()}}
 
 
-def _with_models(config: Message, changed: Fields) -> Message:
+def _with_models(config: ModelServerConfig, changed: Fields) -> ModelServerConfig:
     configured = {model.name: model for model in config.model_config_list.config}
     edited = ModelServerConfig(model_config_list={"config": [m for m in configured.values() if m.name not in changed]})
     for fields in filter(None, changed.values()):

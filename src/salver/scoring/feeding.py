@@ -45,28 +45,20 @@ class Feeder:
             self._required = missing_inputs(signature, traits, (), outputs or signature.outputs)
         if unknown := job.columns.keys() - self._targets.keys():
             raise InvalidArgument(f"--input names {listing(unknown)}, but the model takes {listing(self._targets)}.")
-        self._layouts: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        self.layout = lru_cache(_MAX_LAYOUTS)(self._find_layout)
         self._first_matches: dict[tuple[str, int], list[str]] = {}  # by pattern, and by how many columns it matched
-
-    def layout(self, header: Sequence[str]) -> dict[str, list[str]]:
-        """The columns that feed each target. Raises if there are too few to run the model."""
-        key = tuple(header)
-        if key not in self._layouts:
-            if len(self._layouts) >= _MAX_LAYOUTS:
-                self._layouts.clear()
-            self._layouts[key] = self._find_layout(header)
-        return self._layouts[key]
 
     def feeds(self, values: Mapping[str, Any] | bytes) -> dict[str, Array]:
         if isinstance(values, bytes):
             return self._fed(dict.fromkeys(self._signature.inputs, values))
-        gathered = {name: self._value(name, columns, values) for name, columns in self.layout(list(values)).items()}
+        gathered = {name: self._value(name, columns, values) for name, columns in self.layout(tuple(values)).items()}
         present = {name: value for name, value in gathered.items() if value is not None}
         if empty := self._required - present.keys():
             raise InvalidArgument(f"The row has no value for {listing(empty)}.")
         return self.feeds(serialized(present, self._feature_types)) if self.takes_examples else self._fed(present)
 
     def _find_layout(self, header: Sequence[str]) -> dict[str, list[str]]:
+        """The columns that feed each target. Raises if there are too few to run the model."""
         # Were `Age` not to feed an optional `age`, every row would get the default without a word.
         folded = {column.casefold(): column for column in header if column not in self._targets}
         found = {name: name if name in header else folded.get(name.casefold()) for name in self._targets}

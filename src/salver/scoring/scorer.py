@@ -32,7 +32,7 @@ class Scorer:
     def score(self, chunk: Chunk) -> Scored:
         """One result for each row, in order. Raises only for a fault that every row would have."""
         if chunk.header is not None:
-            self._feeder.layout(chunk.header)
+            self._feeder.layout(tuple(chunk.header))
             if missing := set(self._job.keys) - set(chunk.header):
                 raise InvalidArgument(f"--key names {listing(missing)}. {columns_note(chunk.header)}")
         results: list[Result] = []

@@ -9,8 +9,7 @@ from typing import Any, Protocol
 import uvloop
 
 from salver.server.announcements import announce
-from salver.server.config.restoring import with_stored_edits
-from salver.server.config.settings import ServerSettings
+from salver.server.config.settings import ServerSettings, with_stored_edits
 from salver.server.config_polling import follow_config_file
 from salver.server.interpreter import limit_arenas
 from salver.server.signals import STOP_SIGNALS, exit_now

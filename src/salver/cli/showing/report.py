@@ -15,7 +15,7 @@ from salver.savedmodel.ops import ops_used, package_for
 from salver.savedmodel.reader import holds_model, read_saved_model, unreadable
 from salver.savedmodel.signatures import PREDICT_METHOD, Signature, callable_signatures
 from salver.savedmodel.versions import find_model, models_in, version_names, versions_in
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import MetaGraphDef
 
 _CONTROL_FLOW = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Case", "StatelessCase"})
 
@@ -77,7 +77,7 @@ def report_on_files(path: Path, version: int | None) -> Report:
     )
 
 
-def _graph_report(meta_graph: Message) -> GraphReport:
+def _graph_report(meta_graph: MetaGraphDef) -> GraphReport:
     ops = ops_used(meta_graph)
     packages: dict[str, list[str]] = {}
     for op in sorted(ops):

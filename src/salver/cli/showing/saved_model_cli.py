@@ -6,7 +6,7 @@ from pathlib import Path
 from salver.errors import NotFound, clip, listing
 from salver.savedmodel.reader import read_saved_model
 from salver.savedmodel.signatures import shape_of
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import GraphDef, MetaGraphDef
 from salver.wire.proto.pool import POOL
 
 _DTYPE_NAMES = {value.number: value.name for value in POOL.FindEnumTypeByName("tensorflow.DataType").values}
@@ -32,11 +32,11 @@ def lines(
         yield from _keys(meta_graph) if signature is None else _signature(meta_graph, signature)
 
 
-def _tags(meta_graph: Message) -> list[str]:
+def _tags(meta_graph: MetaGraphDef) -> list[str]:
     return list(meta_graph.meta_info_def.tags)
 
 
-def _tagged(meta_graphs: list[Message], tags: list[str]) -> Message:
+def _tagged(meta_graphs: list[MetaGraphDef], tags: list[str]) -> MetaGraphDef:
     for meta_graph in meta_graphs:
         if set(_tags(meta_graph)) == set(tags):
             return meta_graph
@@ -44,7 +44,7 @@ def _tagged(meta_graphs: list[Message], tags: list[str]) -> Message:
     raise NotFound(f"The model has no tag-set '{listing(tags, ',')}'. Pass --tag_set {present}.")
 
 
-def _everything(meta_graph: Message) -> Iterator[str]:
+def _everything(meta_graph: MetaGraphDef) -> Iterator[str]:
     yield f"\nMetaGraphDef with tag-set: '{', '.join(_tags(meta_graph))}' contains the following SignatureDefs:"
     for key in sorted(meta_graph.signature_def):
         yield f"\nsignature_def['{key}']:"
@@ -52,12 +52,12 @@ def _everything(meta_graph: Message) -> Iterator[str]:
     yield _ops_line(meta_graph)
 
 
-def _keys(meta_graph: Message) -> Iterator[str]:
+def _keys(meta_graph: MetaGraphDef) -> Iterator[str]:
     yield "The given SavedModel MetaGraphDef contains SignatureDefs with the following keys:"
     yield from (f'SignatureDef key: "{key}"' for key in sorted(meta_graph.signature_def))
 
 
-def _signature(meta_graph: Message, key: str) -> Iterator[str]:
+def _signature(meta_graph: MetaGraphDef, key: str) -> Iterator[str]:
     if key not in meta_graph.signature_def:
         raise NotFound(f'Could not find signature "{clip(key)}". Choose from: {listing(meta_graph.signature_def)}.')
     signature = meta_graph.signature_def[key]
@@ -72,13 +72,13 @@ def _signature(meta_graph: Message, key: str) -> Iterator[str]:
     yield f"Method name is: {signature.method_name}"
 
 
-def _ops_line(meta_graph: Message) -> str:
+def _ops_line(meta_graph: MetaGraphDef) -> str:
     ops = ", ".join(map(repr, sorted(_called_ops(meta_graph.graph_def))))
     as_a_set = f"{{{ops}}}" if ops else "set()"
     return f"The MetaGraph with tag set {_tags(meta_graph)} contains the following ops: {as_a_set}"
 
 
-def _called_ops(graph_def: Message) -> set[str]:
+def _called_ops(graph_def: GraphDef) -> set[str]:
     """That tool follows function calls, but does not look inside branches or loop bodies."""
     unvisited = {function.signature.name: function.node_def for function in graph_def.library.function}
     functions, used, pending = set(unvisited), set[str](), [graph_def.node]

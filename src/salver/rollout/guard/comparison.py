@@ -20,7 +20,7 @@ from salver.rollout.guard.tally import Tally
 from salver.rollout.guard.traffic import Recorded, Usage
 from salver.rollout.settings import Limits
 from salver.system.background import on_own_thread
-from salver.wire.proto.messages import Message, RolloutReport
+from salver.wire.proto.messages import RolloutReport
 from salver.wire.proto.tensors import from_proto
 
 _RUN_SECONDS = 30.0  # for a graph with loops
@@ -33,8 +33,8 @@ _CALLERS_ADVICE = re.compile(
 )
 
 
-async def compare(old: LoadedModel, new: LoadedModel, requests: Iterable[Recorded], limits: Limits) -> Message:
-    """A RolloutReport, but for the name and the versions. No metric or request log sees these runs."""
+async def compare(old: LoadedModel, new: LoadedModel, requests: Iterable[Recorded], limits: Limits) -> RolloutReport:
+    """The report, but for the name and the versions. No metric or request log sees these runs."""
     comparison = _Comparison(old, new, limits)
     for request in requests:
         try:
@@ -127,7 +127,7 @@ class _Comparison:
             (read_classes if usage.api == "Classify" else read_values)(outputs, len(inputs[EXAMPLES_INPUT]))
         return outputs, best
 
-    def report(self, *more_problems: str) -> Message:
+    def report(self, *more_problems: str) -> RolloutReport:
         report = RolloutReport(time=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", notes=dict.fromkeys(self._notes))
         report.problems.extend(dict.fromkeys([*self._breaks, *more_problems]))
         for name, record in sorted(self._records.items()):
@@ -141,7 +141,8 @@ class _Comparison:
         if self._left_out:
             report.notes.append(f"The old version fails {self._left_out} of the requests too. They were left out.")
         stateful = self._judged and not any(self._replayable.values())
-        report.outcome = "HELD" if report.problems else "PASSED" if report.replayed or stateful else "UNCHECKED"
+        passed = report.PASSED if report.replayed or stateful else report.UNCHECKED
+        report.outcome = report.HELD if report.problems else passed
         return report
 
     def _problems(self, name: str, record: _Record) -> Iterator[str]:

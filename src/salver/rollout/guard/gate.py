@@ -22,7 +22,7 @@ from salver.servables.servable import Exchange, Servable
 from salver.serving.peers import common_statuses
 from salver.serving.service import Service
 from salver.system.background import on_own_thread
-from salver.wire.proto.messages import Message, RolloutReport
+from salver.wire.proto.messages import RolloutReport
 
 log = logging.getLogger("salver")
 _POLL_SECONDS, _STORING_SECONDS = 0.05, 2.0
@@ -31,7 +31,7 @@ _MAX_LISTED, _MAX_QUOTED = 100, 5
 
 class _Verdict(NamedTuple):
     fingerprint: str
-    report: Message
+    report: RolloutReport
 
 
 class Guard:
@@ -41,7 +41,7 @@ class Guard:
         self._verdicts: dict[tuple[str, int], _Verdict] = {}  # oldest first; only `_take` adds, so workers agree
         service.operations |= {"sample": self._share_sample, "verdict": self._take}
 
-    def reports(self) -> list[Message]:
+    def reports(self) -> list[RolloutReport]:
         return [verdict.report for verdict in islice(reversed(self._verdicts.values()), _MAX_LISTED)]
 
     def observe(self, servable: Servable, exchange: Exchange) -> None:
@@ -108,7 +108,7 @@ class Guard:
         ]
         return f"Versions that are: {', '.join(held)}." if held else self._service.catalog.advice(name)
 
-    def _report_on(self, candidate: Candidate, fingerprint: str) -> Message | None:
+    def _report_on(self, candidate: Candidate, fingerprint: str) -> RolloutReport | None:
         verdict = self._verdicts.get((candidate.name, candidate.version))
         return verdict.report if verdict and verdict.fingerprint == fingerprint else None
 
@@ -122,7 +122,7 @@ class Guard:
                 "Export a later version, or promote this one."
             )
 
-    async def _compare(self, old: Servable, new: Servable) -> Message:
+    async def _compare(self, old: Servable, new: Servable) -> RolloutReport:
         peers, merged = self._service.peers, Sample()
         workers = len(await peers.ask("serving"))
         for request in chain(*await peers.ask("sample", new.name, MAX_BYTES // workers)):
@@ -137,7 +137,7 @@ class Guard:
         report.MergeFrom(RolloutReport(model_name=new.name, version=new.version, old_version=old.version, notes=notes))
         return report
 
-    async def _announce(self, fingerprint: str, report: Message) -> None:
+    async def _announce(self, fingerprint: str, report: RolloutReport) -> None:
         topic = f"verdict {report.version} {report.model_name}"
         await self._service.peers.change(topic, "verdict", fingerprint, report.SerializeToString())
         level = logging.WARNING if report.outcome == report.UNCHECKED else logging.INFO

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from salver.lifecycle.gate import Candidate
 from salver.rollout import state
-from salver.wire.proto.messages import Message, RolloutReport
+from salver.wire.proto.messages import RolloutReport
 
 # A change to any other file, such as the warm-up requests, cannot mend a version's answers.
 _DECISIVE = ("saved_model.pb", "model.tflite", "variables/", "assets/")
@@ -24,7 +24,7 @@ def fingerprint(candidate: Candidate) -> str:
     return digest.hexdigest()
 
 
-def recall(candidate: Candidate, fingerprint: str) -> Message | None:
+def recall(candidate: Candidate, fingerprint: str) -> RolloutReport | None:
     """The stored report on this content."""
     for key in (fingerprint, _first_release_key(candidate)):
         with suppress(DecodeError):
@@ -33,7 +33,7 @@ def recall(candidate: Candidate, fingerprint: str) -> Message | None:
     return None
 
 
-def remember(fingerprint: str, report: Message) -> None:
+def remember(fingerprint: str, report: RolloutReport) -> None:
     """A hold is kept, and so is the promotion that lifts it."""
     if report.outcome in (report.HELD, report.PROMOTED):
         stored = RolloutReport.FromString(report.SerializeToString())

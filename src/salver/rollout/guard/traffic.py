@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from salver.engines.plan import Tensors
 from salver.model.heads import EXAMPLES_INPUT
-from salver.savedmodel.signatures import CLASSIFY_METHOD, DEFAULT_SIGNATURE, Signature
+from salver.savedmodel.signatures import CLASSIFY_METHOD, DEFAULT_SIGNATURE, REGRESS_METHOD, Signature
 from salver.servables.servable import Api, Exchange
 from salver.wire.proto.examples import from_input_view
-from salver.wire.proto.messages import ExamplesRequestView, Message, MultiInferenceRequestView
+from salver.wire.proto.messages import ExamplesRequestView, ModelSpec, MultiInferenceRequestView, PredictionLog
 from salver.wire.proto.tensors import from_proto
 
 
@@ -34,21 +34,22 @@ def from_exchange(exchange: Exchange, signatures: Mapping[str, Signature]) -> li
     return [Recorded(Usage(api, signature, frozenset(inputs), tuple(sorted(outputs)) if filtered else ()), inputs)]
 
 
-def from_log(log: Message) -> Iterator[Recorded]:
-    """The request of a PredictionLog, if it is of a kind that is served. Raises for tensors that cannot be read."""
+def from_log(log: PredictionLog) -> Iterator[Recorded]:
+    """The logged request, if it is of a kind that is served. Raises for tensors that cannot be read."""
     match kind := log.WhichOneof("log_type"):
         case "predict_log":
             request = log.predict_log.request
-            usage = Usage("Predict", _signature(request), frozenset(request.inputs), tuple(request.output_filter))
-            yield Recorded(usage, {alias: from_proto(proto) for alias, proto in request.inputs.items()})
+            name, outputs = _signature(request.model_spec), tuple(request.output_filter)
+            inputs = {alias: from_proto(proto) for alias, proto in request.inputs.items()}
+            yield Recorded(Usage("Predict", name, frozenset(inputs), outputs), inputs)
         case "classify_log" | "regress_log":
-            request = ExamplesRequestView.FromString(getattr(log, kind).request.SerializeToString())
-            api: Api = "Classify" if kind == "classify_log" else "Regress"
-            yield Recorded(Usage(api, _signature(request), frozenset([EXAMPLES_INPUT])), _examples(request))
+            head = ExamplesRequestView.FromString(getattr(log, kind).request.SerializeToString())
+            method = CLASSIFY_METHOD if kind == "classify_log" else REGRESS_METHOD
+            yield _task(_signature(head.model_spec), method, _examples(head))
         case "multi_inference_log":
-            request = MultiInferenceRequestView.FromString(log.multi_inference_log.request.SerializeToString())
-            inputs = _examples(request)
-            yield from (_task(_signature(task), task.method_name, inputs) for task in request.tasks)
+            several = MultiInferenceRequestView.FromString(log.multi_inference_log.request.SerializeToString())
+            examples = _examples(several)
+            yield from (_task(_signature(task.model_spec), task.method_name, examples) for task in several.tasks)
 
 
 def _task(signature: str, method_name: str, inputs: Tensors) -> Recorded:
@@ -56,9 +57,9 @@ def _task(signature: str, method_name: str, inputs: Tensors) -> Recorded:
     return Recorded(Usage(api, signature, frozenset(inputs)), inputs)
 
 
-def _signature(request: Message) -> str:
-    return str(request.model_spec.signature_name or DEFAULT_SIGNATURE)
+def _signature(spec: ModelSpec) -> str:
+    return spec.signature_name or DEFAULT_SIGNATURE
 
 
-def _examples(request: Message) -> Tensors:
+def _examples(request: ExamplesRequestView | MultiInferenceRequestView) -> Tensors:
     return {EXAMPLES_INPUT: from_input_view(request.input)}

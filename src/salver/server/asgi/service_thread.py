@@ -19,8 +19,7 @@ from salver.api.access import as_salver_error
 from salver.api.rest.messages import Reply, RestRequest
 from salver.api.rest.router import RestApi
 from salver.errors import SalverError, Unavailable
-from salver.server.config.restoring import with_stored_edits
-from salver.server.config.settings import ServerSettings
+from salver.server.config.settings import ServerSettings, with_stored_edits
 from salver.server.config_polling import follow_config_file
 from salver.server.instance import Instance
 

@@ -22,7 +22,7 @@ from salver.transport.channel_arguments import ChannelArguments, read_channel_ar
 from salver.transport.settings import NetworkSettings
 from salver.transport.tls import read_tls
 from salver.wire.limits import SizeLimit
-from salver.wire.proto.messages import Message, MonitoringConfig
+from salver.wire.proto.messages import ModelServerConfig, MonitoringConfig
 from salver.wire.text import as_text
 
 _logger = logging.getLogger("salver")
@@ -105,7 +105,7 @@ def _api(
     )
 
 
-def _rollout(arguments: Arguments, path: str | None, models: Message) -> RolloutSettings:
+def _rollout(arguments: Arguments, path: str | None, models: ModelServerConfig) -> RolloutSettings:
     for flag in ("guard_max_output_change", "guard_max_slowdown"):
         if arguments[flag] and not arguments["guard_rollouts"]:
             raise InvalidArgument(f"--{flag} is set without --guard_rollouts. Add that flag.")

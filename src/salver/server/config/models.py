@@ -12,13 +12,13 @@ from salver.savedmodel.reader import holds_model, no_model_error, unreadable
 from salver.savedmodel.versions import is_base_path, models_in, version_names, versions_in, visible_folders
 from salver.server.config.arguments import Arguments
 from salver.server.config.flags import Program
-from salver.wire.proto.messages import Message, ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 
 _logger = logging.getLogger("salver")
 Entry = dict[str, Any]  # the fields of a ModelConfig
 
 
-def first_config(arguments: Arguments, path: str | None, environment: Mapping[str, str]) -> Message:
+def first_config(arguments: Arguments, path: str | None, environment: Mapping[str, str]) -> ModelServerConfig:
     if path is not None and (arguments["model_config_file"] or arguments["model_base_path"]):
         raise InvalidArgument("Give a PATH, --model_base_path or --model_config_file, but only one of them.")
     if arguments["model_config_file"]:
@@ -48,7 +48,7 @@ def _entry_from_flags(arguments: Arguments, environment: Mapping[str, str]) -> E
     raise InvalidArgument("Both server_options.model_base_path and server_options.model_config_file are empty!")
 
 
-def config_origin(arguments: Arguments, path: str | None, config: Message) -> str:
+def config_origin(arguments: Arguments, path: str | None, config: ModelServerConfig) -> str:
     """Where the first config came from. It tells this server from the user's others, whatever its ports are."""
     if where := path or arguments["model_config_file"]:
         return ascii((_located(where), arguments.given.get("model_name")))

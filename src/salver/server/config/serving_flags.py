@@ -10,8 +10,14 @@ from salver.lifecycle.config_files import read_config
 from salver.lifecycle.settings import ServingSettings
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.server.config.arguments import Arguments
-from salver.server.config.tensorflow_protos import whole_message_class
-from salver.wire.proto.messages import BatchingParameters, ConfigProto, Message
+from salver.server.config.tensorflow_protos import whole
+from salver.wire.proto.messages import (
+    BatchingParameters,
+    ConfigProto,
+    PlatformConfigMap,
+    SavedModelBundleSourceAdapterConfig,
+    SessionBundleConfig,
+)
 
 _logger = logging.getLogger("salver")
 _PARALLELISM = tuple(f"tensorflow_{kind}_parallelism" for kind in ("intra_op", "inter_op", "session"))
@@ -79,7 +85,7 @@ def _with_flags(settings: ServingSettings, arguments: Arguments) -> ServingSetti
 
 
 def _session_config(path: str) -> bytes:
-    return read_config(Path(path), whole_message_class("tensorflow.ConfigProto")).SerializeToString() if path else b""
+    return read_config(Path(path), whole(ConfigProto)).SerializeToString() if path else b""
 
 
 def _batching(enabled: bool, path: str) -> bytes | None:
@@ -114,9 +120,9 @@ def _with_platform(settings: ServingSettings, arguments: Arguments) -> ServingSe
     )
 
 
-def _session_bundle(path: Path) -> Message:
-    platforms = read_config(path, whole_message_class("tensorflow.serving.PlatformConfigMap")).platform_configs
-    adapter = whole_message_class("tensorflow.serving.SavedModelBundleSourceAdapterConfig")()
+def _session_bundle(path: Path) -> SessionBundleConfig:
+    platforms = read_config(path, whole(PlatformConfigMap)).platform_configs
+    adapter = whole(SavedModelBundleSourceAdapterConfig)()
     if "tensorflow" not in platforms or not platforms["tensorflow"].source_adapter_config.Unpack(adapter):
         raise InvalidArgument(
             f'{path} needs a platform_configs entry with the key "tensorflow", '
