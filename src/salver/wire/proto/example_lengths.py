@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from salver.errors import InvalidArgument
 from salver.wire.dtypes import Array
-from salver.wire.proto.fields import FIXED_SIZES, joined, read_varint
+from salver.wire.proto.fields import DELIMITED, joined, read_field
 from salver.wire.proto.messages import Example
 
 # A value's tag, then a length of 2 MiB or more: three bytes with their high bit set.
@@ -48,12 +48,10 @@ def _overstates(data: bytes, end: int, position: int = 0, level: int = 0) -> boo
     with suppress(LookupError):
         while position < end:
             first_byte = data[position]
-            tag, position = read_varint(data, position)
-            if tag & 7 not in (0, 2):
-                position += FIXED_SIZES[tag & 7]
+            tag, start, position = read_field(data, position)
+            if tag & 7 != DELIMITED:
                 continue
-            value, position = read_varint(data, position)
-            length = value & 0xFFFFFFFF if tag & 7 else 0
+            length, position = (position - start) & 0xFFFFFFFF, start
             if level == len(_INWARDS):
                 if length > max(0, end - position):
                     return True

@@ -1,8 +1,12 @@
-"""Protobuf's length-delimited fields, written by hand where a message object would cost a copy of every element."""
+"""Protobuf's wire format, read and written by hand where a message object would cost too much time or memory."""
 
+from collections.abc import Iterator
+
+VARINT, DELIMITED = 0, 2  # wire types, which are a tag's last three bits
 _ONE_BYTE = [bytes([value]) for value in range(128)]
 _JOINED_AT_ONCE = 1 << 14
-FIXED_SIZES = {1: 8, 5: 4}  # of a field's value, by its wire type
+_FIXED_SIZES = {1: 8, 5: 4}  # of a field's value, by its wire type
+_LONGEST_HEAD = 6  # a tag and a length. Protobuf refuses a length of more than five bytes
 
 
 def varint(value: int) -> bytes:
@@ -28,8 +32,34 @@ def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
     raise IndexError("a varint of more than ten bytes")
 
 
+def read_field(data: bytes, position: int) -> tuple[int, int, int]:
+    """The tag at `position`, and where its value starts and claims to end, which may be past the end of `data`.
+
+    Raises LookupError where there is no field, or a group, which none of our messages has.
+    """
+    tag, start = data[position], position + 1
+    if tag > 127:
+        tag, start = read_varint(data, position)
+    if tag & 7 not in (VARINT, DELIMITED):
+        return tag, start, start + _FIXED_SIZES[tag & 7]
+    value, after = data[start], start + 1
+    if value > 127:
+        value, after = read_varint(data, start)
+    return (tag, after, after + value) if tag & 7 else (tag, start, after)
+
+
+def read_fields(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """`read_field` for each field of the message that lies there. Raises LookupError for one that is malformed."""
+    while position < end:
+        tag, start, stop = read_field(data, position)
+        if stop > end or start - position > _LONGEST_HEAD:
+            raise IndexError("a field with a false length")
+        yield tag, start, stop
+        position = stop
+
+
 def field_head(number: int, length: int) -> bytes:
-    return varint(number << 3 | 2) + varint(length)
+    return varint(number << 3 | DELIMITED) + varint(length)
 
 
 def field(number: int, payload: bytes) -> bytes:
@@ -38,8 +68,7 @@ def field(number: int, payload: bytes) -> bytes:
 
 def packed_values(packed_field: bytes) -> bytes:
     """What follows the field's tag and length."""
-    _, after_tag = read_varint(packed_field, 0)
-    return packed_field[read_varint(packed_field, after_tag)[1] :]
+    return packed_field[read_field(packed_field, 0)[1] :]
 
 
 def joined(pieces: list[bytes]) -> bytes:

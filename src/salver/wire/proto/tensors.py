@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,38 @@ from salver.wire.dtypes import BY_NUMBER, BY_NUMPY, STRING, Array, DType, shape_
 from salver.wire.limits import MAX_FILLED_BYTES as MAX_FILLED_BYTES
 from salver.wire.limits import MAX_RANK as MAX_RANK
 from salver.wire.limits import OBJECT_BYTES, Allowance
-from salver.wire.proto.fields import field, field_head, joined, packed_values, read_varint, varint
-from salver.wire.proto.messages import Message, TensorProto
+from salver.wire.proto.fields import (
+    DELIMITED,
+    field,
+    field_head,
+    joined,
+    packed_values,
+    read_fields,
+    read_varint,
+    varint,
+)
+from salver.wire.proto.messages import TensorProto
 
 _FIELD_NUMBERS = {descriptor.name: descriptor.number for descriptor in TensorProto.DESCRIPTOR.fields}
 # On the wire these fields are the array's own bytes.
 _BLOCK_FIELDS = frozenset({"float_val", "double_val", "scomplex_val", "dcomplex_val", "bool_val", "float8_val"})
 _COMPLEX_PARTS = {"scomplex_val": np.float32, "dcomplex_val": np.float64}
 _VALUES_AT_ONCE = 1 << 16  # as Python objects, while a large array is written
+_ENTRY_TAGS = (0x0A, 0x12, 0x08, 0x12)  # of a map entry's key and value, and of that tensor's dtype and shape
+_LONGEST_LAYOUT = 512  # bytes of a dtype and a shape, which are cached
 
 
-def from_proto(proto: Message, allowance: Allowance | None = None) -> Array:
+class Block(NamedTuple):
+    """A tensor of numbers whose elements lie in a serialized message just as they would in an array."""
+
+    alias: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    start: int
+    end: int
+
+
+def from_proto(proto: TensorProto, allowance: Allowance | None = None) -> Array:
     """The array that a TensorProto holds. It may be read-only. The tensors of one request share an `allowance`."""
     dtype = BY_NUMBER.get(proto.dtype)
     if dtype is None or dtype.number != proto.dtype:
@@ -87,7 +108,7 @@ def _strings_from_content(content: bytes, count: int) -> Array:
     return string_array([content[position : (position := position + length)] for length in lengths])
 
 
-def _typed_values(proto: Message, dtype: DType) -> Array:
+def _typed_values(proto: TensorProto, dtype: DType) -> Array:
     values = getattr(proto, dtype.field)
     match dtype.field:
         case "string_val":
@@ -118,7 +139,34 @@ def _filled(values: Array, count: int, dtype: DType, allowance: Allowance | None
     return filled
 
 
-def to_proto(array: Array, *, content: bool = False) -> Message:
+def find_block(data: bytes, start: int, end: int) -> Block | None:
+    """For the `map<string, TensorProto>` entry that lies there, if it is a name, a dtype, a shape and every element."""
+    try:
+        (key_tag, key_start, key_end), (value_tag, tensor_start, _) = read_fields(data, start, end)
+        (dtype_tag, _, _), (shape_tag, _, shape_end), (tag, block_start, _) = read_fields(data, tensor_start, end)
+        alias = data[key_start:key_end].decode()
+    except (LookupError, ValueError):
+        return None
+    if (key_tag, value_tag, dtype_tag, shape_tag) != _ENTRY_TAGS or shape_end - tensor_start > _LONGEST_LAYOUT:
+        return None
+    layout = _layout(data[tensor_start:shape_end], tag, end - block_start)
+    return layout and Block(alias, *layout, block_start, end)
+
+
+@lru_cache(maxsize=256)
+def _layout(head: bytes, tag: int, length: int) -> tuple[tuple[int, ...], np.dtype[Any]] | None:
+    """The shape and dtype that `head` gives, if a field of this tag and length is the whole of such an array."""
+    tensor = TensorProto.FromString(head)
+    dtype, shape = BY_NUMBER.get(tensor.dtype), tuple(dim.size for dim in tensor.tensor_shape.dim)
+    if dtype is None or dtype.number != tensor.dtype or dtype.numpy.kind not in "iufc":
+        return None
+    if tensor.tensor_shape.unknown_rank or len(shape) > MAX_RANK or min(shape, default=1) < 1:
+        return None
+    tags = [_FIELD_NUMBERS[name] << 3 | DELIMITED for name in ("tensor_content", *_BLOCK_FIELDS & {dtype.field})]
+    return (shape, dtype.numpy) if tag in tags and length == math.prod(shape) * dtype.numpy.itemsize else None
+
+
+def to_proto(array: Array, *, content: bool = False) -> TensorProto:
     """A TensorProto with every element in its typed field or, on request, in `tensor_content`."""
     return TensorProto.FromString(to_bytes(array, content=content))
 
@@ -159,14 +207,13 @@ def _serialized(array: Array, content: bool) -> tuple[bytes, bytes]:
 
 
 def _typed_field(flat: Array, dtype: DType) -> bytes:
-    serialized: bytes = TensorProto(**{dtype.field: _as_list(flat, dtype)}).SerializeToString()
-    return serialized
+    return TensorProto(**{dtype.field: _as_list(flat, dtype)}).SerializeToString()
 
 
 @lru_cache(maxsize=1024)
 def _head(dtype: DType, shape: tuple[int, ...], block_field: str, block_length: int) -> bytes:
     proto = TensorProto(dtype=dtype.number, tensor_shape={"dim": [{"size": size} for size in shape]})
-    head: bytes = proto.SerializeToString()
+    head = proto.SerializeToString()
     return head + field_head(_FIELD_NUMBERS[block_field], block_length) if block_length else head
 
 
