@@ -18,8 +18,7 @@ from salver.wire.json.examples import ExamplesBody
 from salver.wire.json.fast import read_predict_body
 from salver.wire.json.predict import Expected, PlainPredictBody
 from salver.wire.limits import MAX_JSON_DEPTH, OBJECT_BYTES
-from salver.wire.proto.example_lengths import check_example_lengths
-from salver.wire.proto.examples import serialize_example
+from salver.wire.proto.examples import check_example_lengths, serialize_example
 from salver.wire.proto.fields import field, joined, varint
 from salver.wire.proto.limits import check_fields
 from salver.wire.proto.messages import Example, ExamplesRequestView, TensorProto

@@ -8,7 +8,7 @@ import orjson
 from google.protobuf.json_format import ParseDict, ParseError
 
 from salver.api.access import Access
-from salver.api.grpc.call import GrpcCall, Method, parse, serialized
+from salver.api.grpc.call import GrpcCall, Method, parse
 from salver.api.rest.messages import JSON, Reply, RestRequest
 from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, NotFound, clip, listing
@@ -39,7 +39,7 @@ class AdminApi:
 
     async def _over_grpc(self, method: str, data: bytes, call: GrpcCall) -> bytes:
         self._require_on()
-        return serialized(await self._admin.call(method, parse(request_class(method), data)))
+        return (await self._admin.call(method, parse(request_class(method), data))).SerializeToString()
 
     def _require_on(self) -> None:
         if self._refusal:

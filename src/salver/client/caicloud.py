@@ -10,7 +10,7 @@ from salver.client.protocols.grpc import PREDICTION
 from salver.errors import InvalidArgument
 from salver.model.casting import is_message
 from salver.model.names import listed
-from salver.wire.proto.messages import Message, PredictRequest, PredictResponse
+from salver.wire.proto.messages import PredictRequest, PredictResponse, TensorProto
 from salver.wire.proto.tensors import to_proto
 
 
@@ -26,7 +26,9 @@ class GRPCClient:
         self._client = Client(endpoint, **options)
         self._name, self._model = model_name, self._client.model(model_name)
 
-    def call_predict(self, inputs: Mapping[str, Any], output_filter: Iterable[str] | None = None) -> dict[str, Message]:
+    def call_predict(
+        self, inputs: Mapping[str, Any], output_filter: Iterable[str] | None = None
+    ) -> dict[str, TensorProto]:
         """TensorProtos by alias. Inputs that are all TensorProtos go as they are; arrays are cast to the signature."""
         if not isinstance(inputs, Mapping) or not all(is_message(v, "tensorflow.TensorProto") for v in inputs.values()):
             outputs = self._model.predict(inputs, outputs=output_filter)

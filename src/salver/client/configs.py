@@ -9,13 +9,13 @@ from typing import Any
 from salver.errors import InvalidArgument
 from salver.model.casting import is_message
 from salver.model.files import read_bytes
-from salver.wire.proto.messages import Message, ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 from salver.wire.text import as_text
 
 
-def server_config(config: Any) -> Message:
+def server_config(config: Any) -> ModelServerConfig:
     if is_message(config, "tensorflow.serving.ModelServerConfig"):
-        return config
+        return ModelServerConfig.FromString(config.SerializeToString())  # it may be of the official class
     if isinstance(config, PathLike):
         return _parsed(as_text(read_bytes(Path(config))), fspath(config))
     if isinstance(config, str):
@@ -33,7 +33,7 @@ def server_config(config: Any) -> Message:
     )
 
 
-def _parsed(text: str, source: str) -> Message:
+def _parsed(text: str, source: str) -> ModelServerConfig:
     from salver.wire.proto.config_text import parse_config  # slow to import, and few clients reload
 
     return parse_config(text, ModelServerConfig, f"{source} is not a model config")

@@ -9,7 +9,7 @@ import numpy as np
 from salver.errors import InvalidArgument, clip
 from salver.model.casting import cast, is_message, natural_array
 from salver.wire.dtypes import BY_NAME, BY_NUMBER, BY_NUMPY, STRING, Array, DType, shape_text
-from salver.wire.proto.messages import Message, TensorProto
+from salver.wire.proto.messages import TensorProto
 from salver.wire.proto.tensors import from_proto, to_proto
 
 # TensorFlow writes these in their typed fields, however many elements there are.
@@ -18,14 +18,15 @@ _NEVER_AS_CONTENT = {"string", "bool", "uint16", "complex64", "complex128", "int
 
 def make_tensor_proto(
     values: Any, dtype: Any = None, shape: Sequence[int] | None = None, verify_shape: bool = False
-) -> Message:
+) -> TensorProto:
     """The TensorProto that TensorFlow's function of this name makes, byte for byte.
 
     `dtype` is a name, a NumPy or TensorFlow dtype, or a number of the DataType enum. Without one, Python's floats
     become float32, and its integers int32 where they fit. With too few values for `shape`, the last one repeats.
     """
     if is_message(values, "tensorflow.TensorProto"):
-        return values
+        given: TensorProto = values  # or of TensorFlow's class, which has the same fields
+        return given
     try:
         array = _array(values, None if dtype is None else _dtype(dtype))
     except InvalidArgument as error:
@@ -41,7 +42,7 @@ def make_tensor_proto(
     return proto
 
 
-def make_ndarray(tensor: Message) -> Array:
+def make_ndarray(tensor: TensorProto) -> Array:
     """A new array from a TensorProto, TensorFlow's or ours. Strings are `bytes` in an array of dtype `object`."""
     if not is_message(tensor, "tensorflow.TensorProto"):
         raise InvalidArgument(f"make_ndarray takes a TensorProto, not a {type(tensor).__name__}.")

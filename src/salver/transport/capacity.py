@@ -28,7 +28,7 @@ class Pacer:
         return max(0.0, self._due - now)
 
 
-class Tenant(Protocol):
+class _Connection(Protocol):
     quiet: int
 
     def is_busy(self) -> bool: ...
@@ -42,11 +42,11 @@ class Capacity:
         self.budget, self.stall_seconds, self.pacer = Budget(buffered_bytes), stall_seconds, Pacer()
         self.read_ahead_bytes, self.max_read_ahead_bytes = 0, buffered_bytes // 4  # no caller is dropped for these
         self.max_connections, self._max_leaving = connections, leaving
-        self._placed: set[Tenant] = set()
-        self._leaving: dict[Tenant, None] = {}  # oldest first
-        self._idle: list[Tenant] | None = None  # longest last; found at most once a tick
+        self._placed: set[_Connection] = set()
+        self._leaving: dict[_Connection, None] = {}  # oldest first
+        self._idle: list[_Connection] | None = None  # longest last; found at most once a tick
 
-    def enter(self, tenant: Tenant) -> SalverError | None:
+    def enter(self, connection: _Connection) -> SalverError | None:
         """The answer to each of its calls, if it gets no place."""
         if len(self._placed) >= self.max_connections:
             error = Unavailable(
@@ -54,33 +54,33 @@ class Capacity:
                 "Try again, and share connections between calls."
             )
             idle = self._longest_idle()
-            self._see_off(idle or tenant)
+            self._mark_leaving(idle or connection)
             if idle is None:
                 return error
             idle.dismiss(error)
-        self._placed.add(tenant)
+        self._placed.add(connection)
         return None
 
-    def leave(self, tenant: Tenant) -> None:
-        self._placed.discard(tenant)
-        self._leaving.pop(tenant, None)
+    def leave(self, connection: _Connection) -> None:
+        self._placed.discard(connection)
+        self._leaving.pop(connection, None)
 
     def tick(self) -> None:
         self._idle = None
 
-    def _longest_idle(self) -> Tenant | None:
+    def _longest_idle(self) -> _Connection | None:
         if self._idle is None:
             self._idle = sorted((each for each in self._placed if each.quiet >= _IDLE_TICKS), key=attrgetter("quiet"))
         while self._idle:
-            tenant = self._idle.pop()
-            if tenant in self._placed and tenant.quiet >= _IDLE_TICKS and not tenant.is_busy():
-                return tenant
+            connection = self._idle.pop()
+            if connection in self._placed and connection.quiet >= _IDLE_TICKS and not connection.is_busy():
+                return connection
         return None
 
-    def _see_off(self, tenant: Tenant) -> None:
-        self._placed.discard(tenant)
+    def _mark_leaving(self, connection: _Connection) -> None:
+        self._placed.discard(connection)
         if len(self._leaving) >= self._max_leaving:
             oldest = next(iter(self._leaving))
             del self._leaving[oldest]
             oldest.abort()
-        self._leaving[tenant] = None
+        self._leaving[connection] = None

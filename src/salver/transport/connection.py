@@ -140,11 +140,11 @@ class Connection(asyncio.Protocol):
         if self._hang_up is None and not self.transport.is_closing():
             self.transport.write(data)
 
-    def hang_up(self, last_words: bytes) -> None:
-        """What the peer is still sending is read first, or a reset would destroy the words."""
+    def hang_up(self, reply: bytes) -> None:
+        """What the peer is still sending is read first, or a reset would destroy the reply."""
         if self.is_ending():
             return
-        self.transport.write(last_words)
+        self.transport.write(reply)
         self.quiet = 0
         self.data_received = self._linger  # type: ignore[method-assign]
         self.transport.set_protocol(self)  # uvloop keeps the methods that it was first given

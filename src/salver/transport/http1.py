@@ -11,7 +11,6 @@ import httptools
 from salver.api.access import as_salver_error
 from salver.api.rest.messages import Headers, RestRequest
 from salver.api.rest.router import RestApi
-from salver.api.sizes import check_size
 from salver.errors import InvalidArgument, SalverError
 from salver.transport.buffers import HEADER_OVERHEAD, REQUEST_OVERHEAD, Hold, gather
 from salver.transport.capacity import DECODED_REFUSAL_SECONDS
@@ -40,31 +39,31 @@ class Http1Connection(Connection):
         self._request: RestRequest | None = None  # once its headers are in
         self._chunks, self._body_bytes = list[bytes](), 0
         # Requests to answer in turn, each with its `connection` header; or the reply that ends the connection.
-        self._line: deque[tuple[RestRequest, bytes] | bytes] = deque()
+        self._queue: deque[tuple[RestRequest, bytes] | bytes] = deque()
         self._hold = Hold(self._drop_requests)
         self._task: EagerTask | asyncio.Task[None] | None = None
         self._answering = self._ending = self._winding_down = False
 
     def data_received(self, data: bytes) -> None:
-        if len(data) > _WHOLE_READ_BYTES or self._unread or self._line:
+        if len(data) > _WHOLE_READ_BYTES or self._unread or self._queue:
             self._parse_in_pieces(self._unread + data)
         else:
             self._parse(data)
-        if self._line and not self._answering and not self.congested:  # a peer that reads no answers gets no more
+        if self._queue and not self._answering and not self.congested:  # a peer that reads no answers gets no more
             self._answer_next()
-        if self._target or self._line or self._hold.size:
-            self._weigh()
+        if self._target or self._queue or self._hold.size:
+            self._update_budget()
 
     def _parse_in_pieces(self, data: bytes) -> None:
         position, turn_ends = 0, monotonic() + TURN_SECONDS
-        while position < len(data) and not self._line and monotonic() < turn_ends:
+        while position < len(data) and not self._queue and monotonic() < turn_ends:
             declared = int(self._request.headers.get(b"content-length", 0)) if self._request else 0
             start, position = position, position + max(_PIECE_BYTES, declared - self._body_bytes)
             self._parse(data[start:position])
         self._unread = b"" if self._ending else data[position:]
         if self._unread:
             self.transport.pause_reading()
-            if not self._line:
+            if not self._queue:
                 self.ask_for_a_turn()
 
     def _parse(self, data: bytes) -> None:
@@ -94,13 +93,13 @@ class Http1Connection(Connection):
         if self.refusal is not None or len(headers) > _MAX_HEADERS:
             raise self.refusal or _too_many_headers()
         self._api.admit(self._request)
-        check_size(int(headers.get(b"content-length", 0)), self._limit)
+        self._limit.check(int(headers.get(b"content-length", 0)))
         if b"expect" in headers and self._may_say_continue():
             self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _may_say_continue(self) -> bool:
         parser = self._parser
-        return not (self._answering or self._line or parser.should_upgrade()) and parser.get_http_version() == "1.1"
+        return not (self._answering or self._queue or parser.should_upgrade()) and parser.get_http_version() == "1.1"
 
     def on_body(self, chunk: bytes) -> None:
         if self._chunks:
@@ -121,7 +120,7 @@ class Http1Connection(Connection):
             header, self._ending = _CLOSE, True
         else:
             header = _KEEP_ALIVE if b"connection" in request.headers else b""  # HTTP/1.0 needs telling
-        self._line.append((request, header))
+        self._queue.append((request, header))
         self._start_over()
 
     def _start_over(self) -> None:
@@ -147,12 +146,12 @@ class Http1Connection(Connection):
         if not self._ending:  # or the fault is only in what followed the last request
             request = self._request or RestRequest("", b"", {}, self.peer)
             status, headers, body = self._api.refusal(request, error)
-            self._line.append(_head(status, headers, _CLOSE) % len(body) + (b"" if request.method == "HEAD" else body))
+            self._queue.append(_head(status, headers, _CLOSE) % len(body) + (b"" if request.method == "HEAD" else body))
         self._ending, self._unread = True, b""
         self._start_over()
 
-    def _weigh(self) -> None:
-        size = sum(REQUEST_OVERHEAD + len(turn[0].body) for turn in self._line if isinstance(turn, tuple))
+    def _update_budget(self) -> None:
+        size = sum(REQUEST_OVERHEAD + len(turn[0].body) for turn in self._queue if isinstance(turn, tuple))
         if self._target:
             size += REQUEST_OVERHEAD + HEADER_OVERHEAD * len(self._headers) + self._head_bytes
             size += self._body_bytes if self._chunks else 0
@@ -161,15 +160,15 @@ class Http1Connection(Connection):
         self.capacity.budget.resize(self._hold, size)
 
     def _drop_requests(self, error: SalverError) -> None:
-        self._line.clear()
+        self._queue.clear()
         self._ending = False
         self._end_with(error)
-        self._weigh()
+        self._update_budget()
         if not self._answering:
             self._answer_next()
 
     def _answer_next(self) -> None:
-        turn = self._line.popleft()
+        turn = self._queue.popleft()
         if isinstance(turn, bytes):
             return self.hang_up(turn)
         self._answering = True
@@ -185,17 +184,17 @@ class Http1Connection(Connection):
         self._answering, self.quiet = False, 0
         if self.transport.is_closing():
             return
-        if self._winding_down and not self._line:
+        if self._winding_down and not self._queue:
             header = _CLOSE
         self.transport.write(_head(status, headers, header) % len(body) + (b"" if request.method == "HEAD" else body))
         if header is _CLOSE:
             self._ending = True
             self.transport.close()
-        elif self._line or self._unread:
+        elif self._queue or self._unread:
             self.ask_for_a_turn()
 
     def is_busy(self) -> bool:
-        return self._answering or (bool(self._line) and not self.congested)
+        return self._answering or (bool(self._queue) and not self.congested)
 
     def tick(self) -> None:
         self.idle_seconds = self.capacity.stall_seconds if self._target else _KEEP_ALIVE_SECONDS
@@ -204,19 +203,19 @@ class Http1Connection(Connection):
         super().tick()
 
     def dismiss(self, error: SalverError) -> None:
-        if self._target or self._line:
+        if self._target or self._queue:
             self._drop_requests(error)
         else:
             self.transport.close()
 
     def eof_received(self) -> bool:
         """A caller that said `connection: close` may shut its side and still wait. Any other has gone."""
-        return self._ending and (self._answering or bool(self._line))
+        return self._ending and (self._answering or bool(self._queue))
 
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
         # The parser and the holds refer back to this object, so it lasts until a collection. Its buffers must not.
-        self._line.clear()
+        self._queue.clear()
         self._ending, self._unread = True, b""
         self._start_over()
         self.capacity.budget.resize(self._hold, 0)
@@ -226,7 +225,7 @@ class Http1Connection(Connection):
 
     def wind_down(self) -> None:
         self._winding_down = True
-        if not (self._answering or self._line or self._target or self._hang_up):
+        if not (self._answering or self._queue or self._target or self._hang_up):
             self.transport.close()
 
 

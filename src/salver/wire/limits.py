@@ -24,6 +24,10 @@ class SizeLimit(NamedTuple):
     bytes: int
     advice: str = "(--max_request_bytes). Send fewer rows at once."
 
+    def check(self, size: int) -> None:
+        if size > self.bytes:
+            raise self.error()
+
     def error(self) -> TooLarge:
         return TooLarge(f"The request is over {self.bytes:,} bytes, the limit {self.advice}")
 

@@ -1,16 +1,18 @@
 """One gRPC call, whichever transport it came by and whichever method it is for."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError
 
 from salver.api.access import Access
 from salver.errors import InvalidArgument, SalverError
+from salver.wire.proto.limits import check_fields
 from salver.wire.proto.messages import Message
 
+Parsed = TypeVar("Parsed", bound=Message)
 _MAX_MESSAGE_BYTES = 1024
 
 
@@ -36,7 +38,7 @@ class Method(NamedTuple):
     counted_as: str = ""  # its API in the request metrics, if it is counted there
 
 
-def headers_of(metadata: Any) -> dict[bytes, bytes]:
+def headers_of(metadata: Iterable[tuple[str, str | bytes]]) -> dict[bytes, bytes]:
     """From grpcio's pairs."""
     return {key.encode(): value.encode(errors="replace") for key, value in metadata if isinstance(value, str)}
 
@@ -46,18 +48,15 @@ def deadline_after(seconds: float | None) -> float | None:
     return None if seconds is None else monotonic() + seconds - min(0.01, seconds / 10)
 
 
-def parse(message_class: Any, data: bytes) -> Message:
+def parse(message_class: type[Parsed], data: bytes, max_filled_bytes: int | None = None) -> Parsed:
+    if max_filled_bytes is not None:
+        check_fields(data, message_class, max_filled_bytes)
     try:
         return message_class.FromString(data)
     except DecodeError:
         raise InvalidArgument(
             "The request does not parse as this method's message. Check the client's stubs."
         ) from None
-
-
-def serialized(message: Message) -> bytes:
-    data: bytes = message.SerializeToString()
-    return data
 
 
 def status_text(error: SalverError) -> str:

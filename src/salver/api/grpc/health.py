@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 from salver.api.access import is_caller
-from salver.api.grpc.call import GrpcCall, parse, serialized
+from salver.api.grpc.call import GrpcCall, parse
 from salver.api.settings import ApiSettings
 from salver.errors import NotFound, clip
 from salver.serving.service import Service
@@ -29,7 +29,7 @@ class Health:
         name = parse(HealthCheckRequest, data).service
         if (status := self._status(name, call.headers)) == "SERVICE_UNKNOWN":
             raise NotFound(f"There is no service '{clip(name)}'. Leave the name empty to ask about the whole server.")
-        return serialized(HealthCheckResponse(status=status))
+        return HealthCheckResponse(status=status).SerializeToString()
 
     async def watch(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """It ends when the server stops, or it would hold up the shutdown."""
@@ -38,7 +38,7 @@ class Health:
             stopped = self._stopping.is_set()
             if (status := self._status(name, {})) != last:
                 last = status
-                yield serialized(HealthCheckResponse(status=status))
+                yield HealthCheckResponse(status=status).SerializeToString()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), None if name in _NAMES else _WATCH_EVERY)
 

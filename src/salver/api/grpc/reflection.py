@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
-from salver.api.grpc.call import parse, serialized
+from google.protobuf.descriptor import FileDescriptor
+
+from salver.api.grpc.call import parse
 from salver.errors import Code, clip
-from salver.wire.proto.messages import Message, ServerReflectionRequest, ServerReflectionResponse
+from salver.wire.proto.messages import ServerReflectionRequest, ServerReflectionResponse
 from salver.wire.proto.pool import POOL
 
 REFLECTION_PATHS = [f"/grpc.reflection.{name}.ServerReflection/ServerReflectionInfo" for name in ("v1", "v1alpha")]
@@ -21,9 +23,8 @@ class Reflection:
     async def info(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         while (data := await self._next(requests)) is not None:
             request = parse(ServerReflectionRequest, data)
-            yield serialized(
-                ServerReflectionResponse(valid_host=request.host, original_request=request, **self._answer(request))
-            )
+            reply = ServerReflectionResponse(valid_host=request.host, original_request=request, **self._answer(request))
+            yield reply.SerializeToString()
 
     async def _next(self, requests: AsyncIterator[bytes]) -> bytes | None:
         """Some tools keep the stream open for good. It ends when the server stops, or it would hold that up."""
@@ -35,7 +36,7 @@ class Reflection:
             reading.cancel()
             stopping.cancel()
 
-    def _answer(self, request: Message) -> dict[str, Any]:
+    def _answer(self, request: ServerReflectionRequest) -> dict[str, Any]:
         kind = request.WhichOneof("message_request")
         if kind is None:
             return _error(Code.INVALID_ARGUMENT, "The request asks for nothing.")
@@ -56,7 +57,7 @@ class Reflection:
         return {"file_descriptor_response": {"file_descriptor_proto": list(_with_imports(file).values())}}
 
 
-def _with_imports(file: Any) -> dict[str, bytes]:
+def _with_imports(file: FileDescriptor) -> dict[str, bytes]:
     """Clients expect the file that they asked for to come first."""
     files = {file.name: file.serialized_pb}
     for dependency in file.dependencies:

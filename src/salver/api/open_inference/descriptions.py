@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
-from salver.api.open_inference.targets import Target, signature_of
+from salver.api.open_inference.inference import Target, signature_of
 from salver.engines.plan import missing_inputs
 from salver.errors import NotFound, clip
 from salver.savedmodel.signatures import TensorSpec

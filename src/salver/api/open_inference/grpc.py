@@ -3,19 +3,16 @@
 from functools import partial
 
 from salver.api.access import Access
-from salver.api.grpc.call import GrpcCall, Method, parse, serialized
+from salver.api.grpc.call import GrpcCall, Method, parse
 from salver.api.open_inference import descriptions
-from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, infer
-from salver.api.open_inference.targets import Target, target_of
-from salver.api.open_inference.unsupported import UNSUPPORTED
+from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, Target, infer, target_of
+from salver.api.open_inference.routes import UNSUPPORTED
 from salver.api.settings import ApiSettings
 from salver.errors import SalverError, Unimplemented
 from salver.serving.decode_pool import ON_THE_LOOP
 from salver.serving.service import Service
 from salver.wire.open_inference.grpc import read_request, write_reply
 from salver.wire.proto import messages
-from salver.wire.proto.limits import check_fields
-from salver.wire.proto.messages import Message, ModelInferRequest
 
 
 class OpenInferenceGrpc:
@@ -39,60 +36,48 @@ class OpenInferenceGrpc:
     async def _infer(self, data: bytes, call: GrpcCall) -> bytes:
         large = (size := len(data)) > LARGE_REQUEST_BYTES
         async with self._decode_pool.turn("ModelInfer", size, call.deadline) if large else ON_THE_LOOP as run:
-            message = await run(self._parsed, data)
+            message = await run(parse, messages.ModelInferRequest, data, self._max_filled)
             target = self._target(message.model_name, message.model_version, call)
             request = await run(read_request, message, self._max_filled)
         del message, data  # each holds another copy of the tensors
         return await infer(self._catalog, target, request, call, call.deadline, write_reply)
 
-    def _parsed(self, data: bytes) -> Message:
-        check_fields(data, ModelInferRequest, self._max_filled)
-        return parse(ModelInferRequest, data)
-
     async def _live(self, data: bytes, call: GrpcCall) -> bytes:
-        return _response("ServerLive", live=True)
+        return messages.ServerLiveResponse(live=True).SerializeToString()
 
     async def _ready(self, data: bytes, call: GrpcCall) -> bytes:
-        return _response("ServerReady", ready=not self._readiness.objection())
+        return messages.ServerReadyResponse(ready=not self._readiness.objection()).SerializeToString()
 
     async def _server_metadata(self, data: bytes, call: GrpcCall) -> bytes:
-        return _response("ServerMetadata", **descriptions.server_metadata())
+        return messages.ServerMetadataResponse(**descriptions.server_metadata()).SerializeToString()
 
     async def _model_ready(self, data: bytes, call: GrpcCall) -> bytes:
-        request = _request("ModelReady", data)
+        request = parse(messages.ModelReadyRequest, data)
         try:
             descriptions.model_ready(self._catalog, self._target(request.name, request.version, call))
         except SalverError:
-            return _response("ModelReady", ready=False)
-        return _response("ModelReady", ready=True)
+            return messages.ModelReadyResponse(ready=False).SerializeToString()
+        return messages.ModelReadyResponse(ready=True).SerializeToString()
 
     async def _model_metadata(self, data: bytes, call: GrpcCall) -> bytes:
-        request = _request("ModelMetadata", data)
+        request = parse(messages.ModelMetadataRequest, data)
         target = self._target(request.name, request.version, call)
-        return _response("ModelMetadata", **descriptions.model_metadata(self._catalog, target))
+        return messages.ModelMetadataResponse(**descriptions.model_metadata(self._catalog, target)).SerializeToString()
 
     async def _model_config(self, data: bytes, call: GrpcCall) -> bytes:
-        request = _request("ModelConfig", data)
+        request = parse(messages.ModelConfigRequest, data)
         target = self._target(request.name, request.version, call)
-        return _response("ModelConfig", config=descriptions.model_config(self._catalog, target))
+        return messages.ModelConfigResponse(config=descriptions.model_config(self._catalog, target)).SerializeToString()
 
     async def _index(self, data: bytes, call: GrpcCall) -> bytes:
-        only_ready = _request("RepositoryIndex", data).ready
-        return _response("RepositoryIndex", models=descriptions.repository_index(self._catalog, only_ready))
+        models = descriptions.repository_index(self._catalog, parse(messages.RepositoryIndexRequest, data).ready)
+        return messages.RepositoryIndexResponse(models=models).SerializeToString()
 
     def _target(self, name: str, version: str, call: GrpcCall) -> Target:
         call.model = name
         target = target_of(self._catalog, name, version)
         call.model = target.selector.name
         return target
-
-
-def _request(method: str, data: bytes) -> Message:
-    return parse(getattr(messages, f"{method}Request"), data)
-
-
-def _response(method: str, **fields: object) -> bytes:
-    return serialized(getattr(messages, f"{method}Response")(**fields))
 
 
 async def _refuse(advice: str, data: bytes, call: GrpcCall) -> bytes:

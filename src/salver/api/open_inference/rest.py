@@ -6,15 +6,14 @@ import orjson
 
 from salver.api.access import Access, missing_for
 from salver.api.open_inference import descriptions
-from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, infer
+from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, Target, infer, target_of
 from salver.api.open_inference.routes import Route, refusal_of, route_for
-from salver.api.open_inference.targets import Target, target_of
 from salver.api.rest.messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
-from salver.api.sizes import inflate_body
 from salver.errors import FailedPrecondition, InvalidArgument, clip
 from salver.serving.decode_pool import ON_THE_LOOP
 from salver.serving.service import Service
+from salver.wire.compression import inflate
 from salver.wire.open_inference.document import read_document
 from salver.wire.open_inference.rest import read_request, write_reply
 
@@ -54,7 +53,8 @@ class OpenInferenceRest:
         timeout = self._settings.rest_timeout
         deadline = None if timeout is None else monotonic() + timeout
         if _is_compressed(call):
-            await inflate_body(call, self._settings, self._decode_pool, deadline)
+            limit = self._settings.max_inflated_bytes
+            call.body = await self._decode_pool.run(inflate, len(call.body), deadline, call.body, limit)
         size = len(call.body)
         async with (
             self._decode_pool.turn("infer", size, deadline) if size > LARGE_REQUEST_BYTES else ON_THE_LOOP as run

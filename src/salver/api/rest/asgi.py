@@ -6,7 +6,6 @@ from urllib.parse import quote, unquote
 
 from salver.api.rest.messages import Reply, RestRequest
 from salver.api.rest.router import RestApi
-from salver.api.sizes import check_size
 from salver.errors import Cancelled, SalverError
 from salver.wire.limits import SizeLimit
 
@@ -58,7 +57,7 @@ async def read_body(request: RestRequest, receive: Receive, max_bytes: int) -> N
     if not request.takes_body:
         return
     limit = SizeLimit(max_bytes)
-    check_size(int(request.headers.get(b"content-length", 0)), limit)
+    limit.check(int(request.headers.get(b"content-length", 0)))
     chunks, size = [], 0
     while True:
         message = await receive()
@@ -66,7 +65,7 @@ async def read_body(request: RestRequest, receive: Receive, max_bytes: int) -> N
             raise Cancelled("The caller went away.")
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
-        check_size(size, limit)
+        limit.check(size)
         if not message.get("more_body"):
             request.body = b"".join(chunks)
             return

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Protocol
 
 from salver.api.access import Access
-from salver.api.grpc.call import GrpcCall, Method, parse, serialized
+from salver.api.grpc.call import GrpcCall, Method, Parsed, parse
 from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, TooLarge, clip
 from salver.servables import calls
@@ -16,8 +16,6 @@ from salver.serving.service import Service
 from salver.system.background import to_the_end
 from salver.wire.dtypes import FLOAT32, Array
 from salver.wire.proto import messages
-from salver.wire.proto.limits import check_fields
-from salver.wire.proto.messages import Message
 from salver.wire.proto.request_templates import RequestTemplates
 from salver.wire.proto.results import model_spec, predict_response
 
@@ -25,6 +23,12 @@ _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.ser
 RELOAD = f"{_MODEL}HandleReloadConfigRequest"
 _LARGE_BYTES = 1 << 20  # a larger request is read on a thread, so that small ones do not wait behind it
 _QUICKLY_COPIED_BYTES = 8 << 20
+
+
+class _ForAModel(Protocol):
+    model_spec: messages.ModelSpec
+
+    def HasField(self, name: str, /) -> bool: ...
 
 
 class TfServingGrpc:
@@ -64,16 +68,12 @@ class TfServingGrpc:
                 return await written(outputs.values(), predict_response, outputs, spec, content)
         return predict_response(outputs, spec, content)  # most replies are floats, which are only copied
 
-    async def _parsed(self, message_class: Any, data: bytes, call: GrpcCall) -> Message:
-        if len(data) <= _LARGE_BYTES:
-            return self._parse(message_class, data)
-        return await self._service.decode_pool.run(self._parse, len(data), call.deadline, message_class, data)
+    async def _parsed(self, message_class: type[Parsed], data: bytes, call: GrpcCall) -> Parsed:
+        if (size := len(data)) <= _LARGE_BYTES:
+            return parse(message_class, data, self._max_filled)
+        return await self._service.decode_pool.run(parse, size, call.deadline, message_class, data, self._max_filled)
 
-    def _parse(self, message_class: Any, data: bytes) -> Message:
-        check_fields(data, message_class, self._max_filled)
-        return parse(message_class, data)
-
-    async def _inputs(self, request: Message, size: int, call: GrpcCall) -> dict[str, Array]:
+    async def _inputs(self, request: messages.PredictRequest, size: int, call: GrpcCall) -> dict[str, Array]:
         if size <= _LARGE_BYTES:
             with suppress(TooLarge):  # a small request may still fill a large tensor
                 return calls.read_inputs(request, min(_LARGE_BYTES, self._max_filled))
@@ -81,7 +81,7 @@ class TfServingGrpc:
 
     async def _infer(self, kind: calls.CallKind, data: bytes, call: GrpcCall) -> bytes:
         request = await self._parsed(kind.request_class, data, call)
-        holder = next(iter(request.tasks), None) if kind.log_field == "multi_inference_log" else request
+        holder = next(iter(request.tasks), None) if isinstance(request, messages.MultiInferenceRequestView) else request
         if holder is None:
             raise InvalidArgument("ModelSpec has no name specified: the request has no tasks. Send at least one.")
         with self._service.catalog.choose(self._selector(holder, call)) as servable:
@@ -90,7 +90,7 @@ class TfServingGrpc:
             del data, request, holder
             return await answering
 
-    def _selector(self, request: Message, call: GrpcCall) -> Selector:
+    def _selector(self, request: _ForAModel, call: GrpcCall) -> Selector:
         spec = request.model_spec
         call.model = name = spec.name
         if not name and not request.HasField("model_spec") and not self._service.catalog.full_name(name):
@@ -111,11 +111,11 @@ class TfServingGrpc:
         spec = {"name": servable.name, "version": {"value": servable.version}}
         response = messages.GetModelMetadataResponse(model_spec=spec)
         response.metadata["signature_def"].Pack(servable.model.signature_map)
-        return serialized(response)
+        return response.SerializeToString()
 
     async def _status(self, data: bytes, call: GrpcCall) -> bytes:
         selector = self._selector(await self._parsed(messages.GetModelStatusRequest, data, call), call)
-        return serialized(await self._service.status(selector))
+        return (await self._service.status(selector)).SerializeToString()
 
     async def _reload(self, data: bytes, call: GrpcCall) -> bytes:
         request = await self._parsed(messages.ReloadConfigRequest, data, call)
@@ -129,7 +129,7 @@ class TfServingGrpc:
         response = messages.ReloadConfigResponse(status={})
         for name, old, new in zip(request.metric_names, before, after, strict=True):
             response.metric.add(name=name, int64_value_increase=new - old)
-        return serialized(response)
+        return response.SerializeToString()
 
     async def _first_values(self, names: Sequence[str]) -> list[int]:
         snapshot = await self._service.peers.metrics() if names else {}

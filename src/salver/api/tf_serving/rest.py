@@ -1,33 +1,58 @@
 """TF Serving's REST API, under /v1."""
 
+import re
 import sys
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from time import monotonic
 from typing import TypeAlias
+from urllib.parse import unquote
 
 import orjson
 
 from salver.api.access import Access
 from salver.api.rest.messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
-from salver.api.sizes import inflate_body
-from salver.api.tf_serving.routes import route_for
-from salver.errors import SalverError
+from salver.errors import InvalidArgument, SalverError, clip
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.servables.catalog import Selector
 from salver.servables.reply_writing import written
 from salver.servables.servable import Servable
 from salver.serving.decode_pool import ON_THE_LOOP
 from salver.serving.service import Service
+from salver.wire.compression import inflate
 from salver.wire.json import replies as json_replies
 from salver.wire.json.examples import ExamplesBody
 from salver.wire.json.fast import read_predict_body
 from salver.wire.json.limits import check_json
 from salver.wire.json.predict import Expected
 
+_MODEL = r"(?i:/v1/models)/([^/:]+)(?:(?i:/versions/)([0-9]+)|(?i:/labels/)([^/:]+))?"
+_PATHS = {
+    "GET": re.compile(rf"{_MODEL}(?i:/(metadata))?"),
+    "POST": re.compile(rf"{_MODEL}:(predict|classify|regress)"),
+}
+_LIST = re.compile(r"(?i:/v1/models)")
+_FORMS = "GET /v1/models/NAME, GET /v1/models/NAME/metadata, or POST /v1/models/NAME:predict (:classify, :regress)"
 _Infer: TypeAlias = Callable[[RestRequest, Selector, float | None], Awaitable[Reply]]
 # Larger bodies are read on a thread, so that small requests do not wait behind them.
 _LARGE_BODY_BYTES, _LARGE_EXAMPLES_BYTES = 1 << 20, 64 << 10
+
+
+@lru_cache(maxsize=256)
+def _route_for(method: str, raw_path: bytes) -> tuple[str, Selector]:
+    """The action and its model. A name is percent-decoded after the match, so it can hold `/` and `:`."""
+    path = raw_path.decode(errors="replace")
+    if method == "GET" and _LIST.fullmatch(path):
+        return "list", Selector("")
+    match = _PATHS[method].fullmatch(path) if method in _PATHS else None
+    if match is None:
+        raise InvalidArgument(f"Malformed request: {clip(method)} {clip(path, 200)}. Use {_FORMS}.")
+    name, digits, label, action = match.groups()
+    if digits is not None and (len(digits.lstrip("0")) > 19 or int(digits[-19:]) >= 2**63):
+        raise InvalidArgument(f"Failed to convert version: {clip(digits)} is beyond a 64-bit integer.")
+    selector = Selector(unquote(name), None if digits is None else int(digits[-19:]), label and unquote(label))
+    return (action or "status").lower(), selector
 
 
 class TfServingRest:
@@ -41,7 +66,7 @@ class TfServingRest:
         return Access.CALLERS
 
     def answer(self, request: RestRequest) -> Awaitable[Reply]:
-        action, selector = route_for(request.method, request.path)
+        action, selector = _route_for(request.method, request.path)
         request.model = selector.name
         if request.method != "POST":
             return self._describe(action, selector)
@@ -52,7 +77,8 @@ class TfServingRest:
         return infer(request, selector, deadline)
 
     async def _inflated(self, infer: _Infer, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
-        await inflate_body(request, self._settings, self._decode_pool, deadline)
+        limit = self._settings.max_inflated_bytes
+        request.body = await self._decode_pool.run(inflate, len(request.body), deadline, request.body, limit)
         return await infer(request, selector, deadline)
 
     async def _predict(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:

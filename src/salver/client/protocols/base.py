@@ -11,7 +11,13 @@ from salver.errors import Code
 from salver.model.interface import Classifications
 from salver.savedmodel.signatures import Signature, callable_signatures
 from salver.wire.dtypes import Array
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import (
+    GetModelStatusResponse,
+    ModelServerConfig,
+    ModelSpec,
+    ModelVersionStatus,
+    SignatureDefMap,
+)
 
 
 class Metadata(NamedTuple):
@@ -20,7 +26,7 @@ class Metadata(NamedTuple):
     signatures: Mapping[str, Signature]
 
     @classmethod
-    def from_protos(cls, model_spec: Message, signature_map: Message) -> Self:
+    def from_protos(cls, model_spec: ModelSpec, signature_map: SignatureDefMap) -> Self:
         return cls(model_spec.name, model_spec.version.value, callable_signatures(signature_map.signature_def))
 
 
@@ -31,12 +37,12 @@ class VersionStatus:
     error: str | None = None  # why it did not load
 
 
-def version_statuses(response: Message) -> list[VersionStatus]:
+def version_statuses(response: GetModelStatusResponse) -> list[VersionStatus]:
     return [_version_status(status) for status in response.model_version_status]
 
 
-def _version_status(status: Message) -> VersionStatus:
-    state = status.State.DESCRIPTOR.values_by_number.get(status.state)
+def _version_status(status: ModelVersionStatus) -> VersionStatus:
+    state = status.DESCRIPTOR.enum_types_by_name["State"].values_by_number.get(status.state)
     error = None if status.status.error_code == Code.OK else status.status.error_message
     return VersionStatus(status.version, state.name if state else "UNKNOWN", error)
 
@@ -88,4 +94,4 @@ class Protocol(ABC):
         """Requests whose results, joined, are in the order of `methods`, which is by signature."""
 
     @abstractmethod
-    def reload(self, config: Message) -> Request[None]: ...
+    def reload(self, config: ModelServerConfig) -> Request[None]: ...

@@ -14,7 +14,6 @@ from salver.model.interface import Classifications
 from salver.wire.dtypes import BY_NUMPY, STRING, Array
 from salver.wire.proto import messages
 from salver.wire.proto.fields import field
-from salver.wire.proto.messages import Message
 from salver.wire.proto.replies import read_prediction
 from salver.wire.proto.tensors import tensor_map
 
@@ -66,7 +65,7 @@ class GrpcProtocol(Protocol):
         body = b"".join(field(1, task) for task in tasks) + _input_field(examples)
         return [Request(PREDICTION + "MultiInference", body, _read_results)]
 
-    def reload(self, config: Message) -> Request[None]:
+    def reload(self, config: messages.ModelServerConfig) -> Request[None]:
         return Request(_MODELS + "HandleReloadConfigRequest", field(1, config.SerializeToString()), _read_reload)
 
 
@@ -95,11 +94,11 @@ def _read_answer(reply: bytes) -> Answer:
     return Answer(version, lambda _: outputs)
 
 
-def _classifications(result: Message) -> Classifications:
+def _classifications(result: messages.ClassificationResult) -> Classifications:
     return [[(entry.label, entry.score) for entry in example.classes] for example in result.classifications]
 
 
-def _regressions(result: Message) -> Array:
+def _regressions(result: messages.RegressionResult) -> Array:
     return np.array([regression.value for regression in result.regressions], np.float32)
 
 

@@ -12,7 +12,8 @@ from salver.model.casting import cast
 from salver.model.feeds import first_element
 from salver.savedmodel.signatures import TensorSpec
 from salver.wire.dtypes import BY_NAME, BY_NUMPY, STRING, Array
-from salver.wire.json.replies import predict_reply
+from salver.wire.json.document import is_b64
+from salver.wire.json.replies import b64_object, predict_reply
 from salver.wire.proto.messages import Example
 
 
@@ -22,10 +23,6 @@ def parse_reply(reply: bytes) -> Any:
     except orjson.JSONDecodeError:
         # TF Serving writes bare NaN and Infinity, and strings' bytes as they are, UTF-8 or not.
         return json.loads(reply.decode(errors="surrogateescape"))
-
-
-def b64_object(content: bytes) -> dict[str, str]:
-    return {"b64": base64.b64encode(content).decode()}
 
 
 def numbers_json(array: Array) -> bytes:
@@ -66,11 +63,7 @@ def tensor_from_json(value: Any, spec: TensorSpec) -> Array:
     return array
 
 
-def is_b64_object(value: Any) -> bool:
-    return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("b64"), str)
-
-
 def _decoded(value: Any) -> Any:
     if isinstance(value, list):
         return [_decoded(element) for element in value]
-    return base64.b64decode(value["b64"]) if is_b64_object(value) else value
+    return base64.b64decode(value["b64"]) if is_b64(value) else value

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
@@ -13,14 +13,17 @@ from google.protobuf.message import DecodeError
 
 from salver.client.calls import Request
 from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, VersionStatus, version_statuses
-from salver.client.protocols.json_values import example_json, is_b64_object, parse_reply, tensor_from_json, tensor_json
+from salver.client.protocols.json_values import example_json, parse_reply, tensor_from_json, tensor_json
 from salver.client.target import Target
 from salver.errors import InvalidArgument, Unimplemented, listing
 from salver.model.interface import Classifications
 from salver.savedmodel.signatures import REGRESS_METHOD, Signature
 from salver.wire.dtypes import Array
+from salver.wire.json.document import is_b64
 from salver.wire.proto import messages
 from salver.wire.proto.messages import Message
+
+_Message = TypeVar("_Message", bound=Message)
 
 
 class RestProtocol(Protocol):
@@ -61,7 +64,7 @@ class RestProtocol(Protocol):
             for signature, method in methods.items()
         ]
 
-    def reload(self, config: Message) -> Request[None]:
+    def reload(self, config: messages.ModelServerConfig) -> Request[None]:
         raise Unimplemented("TF Serving's REST API cannot reload a config. Connect to the gRPC port, as host:port.")
 
 
@@ -85,7 +88,7 @@ def _as_list(request: Request[Any]) -> Request[list[Any]]:
     return replace(request, read=lambda reply: [request.read(reply)])
 
 
-def _message(value: Any, kind: Any) -> Message:
+def _message(value: Any, kind: type[_Message]) -> _Message:
     try:
         return ParseDict(value, kind(), ignore_unknown_fields=True)
     except ParseError as error:
@@ -104,7 +107,7 @@ def _read_status(reply: bytes) -> list[VersionStatus]:
 
 
 def _arrays(outputs: Any, signature: Signature) -> dict[str, Array]:
-    if not isinstance(outputs, dict) or is_b64_object(outputs):  # a lone output comes without its name
+    if not isinstance(outputs, dict) or is_b64(outputs):  # a lone output comes without its name
         outputs = dict.fromkeys(list(signature.outputs)[:1], outputs)
     if outputs.keys() != signature.outputs.keys():
         raise InvalidArgument(f"its outputs are not {listing(signature.outputs)}.")

@@ -115,7 +115,7 @@ class Http2Connection(Connection):
             return b""
         self._unread = data[position:]
         if self._changed:
-            self._streams.weigh_changed()
+            self._streams.update_budget()
         if self._streams.shed is not None:
             self._refuse_shed()
         return rest

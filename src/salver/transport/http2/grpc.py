@@ -8,7 +8,6 @@ from time import monotonic
 from salver.api.access import as_salver_error
 from salver.api.grpc.call import GrpcCall, deadline_after, status_text
 from salver.api.grpc.methods import GrpcMethods
-from salver.api.sizes import check_size
 from salver.errors import InvalidArgument, SalverError, TooLarge, Unavailable
 from salver.scheduling.admission import LoopOverflow, patience_of
 from salver.transport.buffers import gather
@@ -134,7 +133,7 @@ class _UnaryCall(_Call):
             self._work = start(self._answer())
         elif self._size >= PREFIX.size:  # `gather` has put all of the prefix in the first chunk
             try:
-                check_size(max(PREFIX.unpack_from(chunks[0])[1], self._size - PREFIX.size), self._limit)
+                self._limit.check(max(PREFIX.unpack_from(chunks[0])[1], self._size - PREFIX.size))
             except SalverError as error:
                 self.fail(error)
 
@@ -209,7 +208,7 @@ class _StreamingCall(_Call):
         pending = self._pending
         while True:
             size = PREFIX.unpack_from(pending)[1] if len(pending) >= PREFIX.size else 0
-            check_size(size, self._limit)
+            self._limit.check(size)
             if len(pending) >= (end := PREFIX.size + size):
                 framed = bytes(pending[:end])
                 del pending[:end]

@@ -62,7 +62,7 @@ class Streams:
         self.connection, self._write, self._budget = connection, connection.write, connection.capacity.budget
         self.initial_window = self._window = h2.DEFAULT_WINDOW
         self.closing = False  # no more are opened, and the connection ends with the last
-        self.changed: set[Stream] = set()  # those to weigh at the end of this read
+        self.changed: set[Stream] = set()  # those whose memory is counted again at the end of this read
         self.shed: list[int] | None = None  # if set, the rest of this read's calls are refused, and listed here
         self._ready: dict[int, Stream] = {}  # those with something unsent that their own windows allow, in turn
         self._waiting: set[Stream] = set()
@@ -88,7 +88,7 @@ class Streams:
             stream.unsent = memoryview(stream.unsent.tobytes() + data)
             self._ready[number] = stream
             self.flush()
-        return self._weigh(stream)
+        return self._update_budget(stream)
 
     def flush(self) -> None:
         """Each step sends something or sets a stream aside, so a peer cannot make us go over them all for nothing."""
@@ -181,11 +181,11 @@ class Streams:
         if not self.open and not self.connection.is_ending():
             self.connection.transport.close()
 
-    def weigh_changed(self) -> None:
+    def update_budget(self) -> None:
         while self.changed:
-            self._weigh(self.changed.pop())
+            self._update_budget(self.changed.pop())
 
-    def _weigh(self, stream: Stream) -> None:
+    def _update_budget(self, stream: Stream) -> None:
         receiver = stream.receiver
         if stream.id not in self.open or not (stream.receiving or stream.unsent or (receiver and receiver.lasting)):
             return self._release(stream)

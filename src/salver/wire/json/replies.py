@@ -2,8 +2,10 @@
 
 import base64
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate, chain, takewhile
+from operator import mul
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +14,6 @@ from google.protobuf import json_format
 
 from salver.errors import InvalidArgument, TooLarge, clip, encodable
 from salver.wire.dtypes import BY_NUMPY, FLOATS, Array, describe
-from salver.wire.json.room import SURELY_HELD_VALUES, dumps_with_room
 from salver.wire.labels import row_templates
 from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES
 from salver.wire.proto.messages import Message
@@ -22,13 +23,20 @@ _Writer: TypeAlias = Callable[[Array], Any]
 _NON_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
 _WRITTEN_AS_THEY_ARE = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
 _USE_COLUMNS = "Ask with 'inputs' in place of 'instances'."
+_SURELY_HELD_VALUES = 1 << 16
+# What orjson 3.13 was seen to reserve, which is far more than it writes. Its buffer doubles as it grows.
+_PER_NUMBER, _PER_LIST, _PER_STRING, _PER_BYTE, _PER_BYTE_OF_THE_LONGEST = 64, 256, 256, 4, 16
+_SURELY_HELD_BYTES = _SURELY_HELD_VALUES * _PER_NUMBER
+_FEW_VALUES = 1 << 12  # to count their lists would only slow a small reply
+_orjson_dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
+_untouched = partial(np.empty, dtype=np.uint8)
 
 
 def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
     key = "predictions" if in_rows else "outputs"
     if len(outputs) == 1:  # the commonest reply, one tensor of finite numbers, needs none of the care below
         [array] = outputs.values()
-        small = 0 < array.size * array.ndim < SURELY_HELD_VALUES
+        small = 0 < array.size * array.ndim < _SURELY_HELD_VALUES
         if small and array.dtype in _WRITTEN_AS_THEY_ARE and array.flags.c_contiguous:
             text = orjson.dumps({key: array}, option=orjson.OPT_SERIALIZE_NUMPY)
             if b"null" not in text:
@@ -95,7 +103,7 @@ def _writable(alias: str, array: Array) -> Array:
         raise TooLarge(f"Output '{clip(alias)}' is {describe(array)}: too many empty lists. Ask for it over gRPC.")
     if kind == "O":
         elements = array.ravel().tolist()
-        forms = {element: (_b64 if alias.endswith("_bytes") else _text)(element) for element in set(elements)}
+        forms = {element: (b64_object if alias.endswith("_bytes") else _text)(element) for element in set(elements)}
         return np.array([forms[element] for element in elements], object).reshape(array.shape)
     if array.dtype in FLOATS and array.itemsize == 2:
         return array.astype(np.float32, order="C")
@@ -107,7 +115,7 @@ def _writable(alias: str, array: Array) -> Array:
     return np.asarray(array, order="C")
 
 
-def _b64(element: bytes) -> dict[str, str]:
+def b64_object(element: bytes) -> dict[str, str]:
     return {"b64": base64.b64encode(element).decode()}
 
 
@@ -115,7 +123,7 @@ def _text(element: bytes) -> str | dict[str, str]:
     try:
         return element.decode()
     except UnicodeDecodeError:  # TF Serving writes these raw, which is not JSON
-        return _b64(element)
+        return b64_object(element)
 
 
 def _dumps(build: Callable[[_Writer], Any], arrays: Collection[Array], rows: int = 0) -> bytes:
@@ -136,3 +144,25 @@ def _with_non_finite(array: Array) -> Any:
     *pieces, last = dumps_with_room(_as_it_is(array), [array]).split(b"null")
     words = [_NON_FINITE[str(value)] for value in array[~np.isfinite(array)].tolist()]
     return orjson.Fragment(b"".join(piece + word for piece, word in zip(pieces, words, strict=True)) + last)
+
+
+def dumps_with_room(value: Any, arrays: Iterable[Array], rows: int = 0) -> bytes:
+    """Raises MemoryError where there is too little memory, since orjson crashes when an allocation fails.
+
+    `value` holds the elements of `arrays`, and so many `rows` that are objects.
+    """
+    size = sum(map(_most_bytes, arrays), rows * _PER_LIST)
+    if size <= _SURELY_HELD_BYTES:
+        return _orjson_dumps(value)
+    # No bytecode runs between the two steps, so no other Python thread can take the memory that the first has found.
+    steps: list[Any] = list(chain(map(len, map(_untouched, [size])), map(_orjson_dumps, [value])))
+    return bytes(steps[-1])
+
+
+def _most_bytes(array: Array) -> int:
+    size, few = array.size, 0 < array.size * array.ndim < _FEW_VALUES
+    lists = 0 if few else sum(accumulate(array.shape[:-1], mul)) * _PER_LIST
+    if not array.dtype.hasobject:
+        return lists + size * _PER_NUMBER
+    lengths = [0, *map(len, array.ravel().tolist())]
+    return lists + size * _PER_STRING + sum(lengths) * _PER_BYTE + max(lengths) * _PER_BYTE_OF_THE_LONGEST

@@ -10,7 +10,7 @@ import orjson
 
 from salver.errors import InvalidArgument, Unimplemented, clip
 from salver.wire.dtypes import FLOATS, Array, shape_text
-from salver.wire.json.room import dumps_with_room
+from salver.wire.json.replies import dumps_with_room
 from salver.wire.json.tensors import to_array
 from salver.wire.limits import MAX_FILLED_BYTES, Allowance
 from salver.wire.open_inference.document import read_document

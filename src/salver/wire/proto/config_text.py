@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any
+from typing import TypeVar, cast
 
 from google.protobuf import text_format
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor_pool import DescriptorPool
 
 from salver.errors import InvalidArgument, clip, listing
 from salver.wire.proto.messages import Message
 
+_Config = TypeVar("_Config", bound=Message)
 _UNKNOWN_FIELD = re.compile(r'Message type "([\w.]+)" has no field named "(\w+)"')
 _UNKNOWN_VALUE = re.compile(r'Enum type "([\w.]+)" has no value named')
 _WRAPPED_VALUE = re.compile(r"(\w+)\s*:\s*(-?\d+|true|false)\b")
@@ -27,21 +30,21 @@ _FIXES = {
 }
 
 
-def parse_config(text: str, message_class: Any, source: str) -> Message:
+def parse_config(text: str, message_class: type[_Config], source: str) -> _Config:
     """`source` opens the error. Bytes that were not UTF-8 are surrogates, which do no harm in a comment."""
-    pool, text = message_class.DESCRIPTOR.file.pool, re.sub(r"\r\n?", "\n", text)
+    root, text = cast(Descriptor, message_class.DESCRIPTOR), re.sub(r"\r\n?", "\n", text)
     try:
-        return text_format.Parse(text, message_class(), descriptor_pool=pool)
+        return text_format.Parse(text, message_class(), descriptor_pool=root.file.pool)
     except (text_format.ParseError, ValueError, RecursionError) as error:
         lines = text.split("\n")
         number = min((isinstance(error, text_format.ParseError) and error.GetLine()) or 1, len(lines))
         # The parser quotes the whole line, and then the token that it stopped at.
         reason = re.sub(r"^\d+(:\d+)? : ", "", str(error)).replace(f"'{lines[number - 1]}': ", "")
-        problem = _problem(reason, lines[number - 1], text, message_class.DESCRIPTOR)
+        problem = _problem(reason, lines[number - 1], text, root)
         raise InvalidArgument(f"{source}, line {number}: {problem}") from None
 
 
-def _problem(reason: str, line: str, text: str, root: Any) -> str:
+def _problem(reason: str, line: str, text: str, root: Descriptor) -> str:
     code = _STRINGS_AND_COMMENTS.sub("", text).strip()
     unknown = _UNKNOWN_FIELD.search(reason)
     if "\0" in text:
@@ -56,7 +59,7 @@ def _problem(reason: str, line: str, text: str, root: Any) -> str:
     return f"{clip(reason, 160).rstrip('.')}. {_fix(reason, line, code, root.file.pool)}".strip()
 
 
-def _unknown_field(message: Any, name: str) -> str:
+def _unknown_field(message: Descriptor, name: str) -> str:
     problem = f"{message.name} has no field `{clip(name)}`."
     for field in message.fields:
         if field.message_type and name in field.message_type.fields_by_name:
@@ -69,7 +72,7 @@ def _guess(name: str, names: Iterable[str]) -> str:
     return "".join(f" Did you mean `{match}`?" for match in get_close_matches(name, list(names), n=1, cutoff=0.75))
 
 
-def _fix(reason: str, line: str, code: str, pool: Any) -> str:
+def _fix(reason: str, line: str, code: str, pool: DescriptorPool) -> str:
     if enum := _UNKNOWN_VALUE.search(reason):
         return f"The values are: {listing(pool.FindEnumTypeByName(enum[1]).values_by_name)}."
     if 'Expected "{"' in reason and (wrapped := _WRAPPED_VALUE.search(line)):

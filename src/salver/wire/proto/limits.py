@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from typing import cast
 
 import numpy as np
 from google.protobuf.descriptor import Descriptor
@@ -22,7 +23,7 @@ def check_fields(data: bytes, message_class: type[Message], max_filled_bytes: in
     if len(data) * _MOST_GROWTH <= max_filled_bytes:
         return
     try:
-        _FieldCounter(data, max_filled_bytes).count(message_class.DESCRIPTOR, 0, len(data))
+        _FieldCounter(data, max_filled_bytes).count(cast(Descriptor, message_class.DESCRIPTOR), 0, len(data))
     except (LookupError, RecursionError):
         raise InvalidArgument("The request does not parse as protobuf. Check the client's stubs.") from None
 

@@ -14,27 +14,27 @@ from salver.wire.dtypes import Array
 from salver.wire.proto.fields import read_fields
 from salver.wire.proto.tensors import Block, find_block
 
-Meaning = TypeVar("Meaning")
-_Template: TypeAlias = tuple[list[tuple[bytes, int]], list[Block], Meaning]  # first, the fixed bytes and their offsets
+Parsed = TypeVar("Parsed")
+_Template: TypeAlias = tuple[list[tuple[bytes, int]], list[Block], Parsed]  # first, the fixed bytes and their offsets
 _INPUT_TAG = 0x12
 _MAX_LENGTHS, _MAX_PER_LENGTH, _MAX_FIXED_BYTES = 256, 4, 4096
 
 
-class RequestTemplates(Generic[Meaning]):
+class RequestTemplates(Generic[Parsed]):
     def __init__(self) -> None:
-        self._of_length: Callable[[int], list[_Template[Meaning]]] = lru_cache(_MAX_LENGTHS)(lambda _: [])
+        self._of_length: Callable[[int], list[_Template[Parsed]]] = lru_cache(_MAX_LENGTHS)(lambda _: [])
 
-    def match(self, data: bytes) -> tuple[Meaning, dict[str, Array]] | None:
-        """What the rest of the earlier request meant, and this one's inputs. They are read-only."""
-        for fixed, blocks, meaning in self._of_length(len(data)):
+    def match(self, data: bytes) -> tuple[Parsed, dict[str, Array]] | None:
+        """What the rest of the earlier request was parsed to, and this one's inputs. They are read-only."""
+        for fixed, blocks, parsed in self._of_length(len(data)):
             for piece, offset in fixed:
                 if not data.startswith(piece, offset):
                     break
             else:
-                return meaning, {alias: np.ndarray(shape, dtype, data, at) for alias, shape, dtype, at, _ in blocks}
+                return parsed, {alias: np.ndarray(shape, dtype, data, at) for alias, shape, dtype, at, _ in blocks}
         return None
 
-    def learn(self, data: bytes, inputs: Mapping[str, Array], meaning: Meaning) -> None:
+    def learn(self, data: bytes, inputs: Mapping[str, Array], parsed: Parsed) -> None:
         """From a request that parsed to `inputs`. Unless each is one block of numbers, nothing is learnt."""
         sizes = [array.nbytes for array in inputs.values() if array.dtype.kind in "iufc"]
         if not 0 < len(sizes) == len(inputs) or not 0 < len(data) - sum(sizes) <= _MAX_FIXED_BYTES:
@@ -47,4 +47,4 @@ class RequestTemplates(Generic[Meaning]):
         if len(blocks) == len(entries) == len(inputs):
             gaps = zip([0, *(each.end for each in blocks)], [*(each.start for each in blocks), len(data)], strict=True)
             fixed, known = [(data[start:end], start) for start, end in gaps if start < end], self._of_length(len(data))
-            known[:] = [(fixed, blocks, meaning), *known[: _MAX_PER_LENGTH - 1]]
+            known[:] = [(fixed, blocks, parsed), *known[: _MAX_PER_LENGTH - 1]]

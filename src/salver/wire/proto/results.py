@@ -14,8 +14,7 @@ _SCORE_TAG, _VALUE_TAG = b"\x15", b"\x0d"  # fields 2 and 1, of 32 bits
 
 @lru_cache(maxsize=1024)
 def model_spec(name: str, version: int, signature: str) -> bytes:
-    serialized: bytes = ModelSpec(name=name, version={"value": version}, signature_name=signature).SerializeToString()
-    return serialized
+    return ModelSpec(name=name, version={"value": version}, signature_name=signature).SerializeToString()
 
 
 def predict_response(outputs: Mapping[str, Array], spec: bytes, content: bool = False) -> bytes:

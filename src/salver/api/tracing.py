@@ -1,8 +1,12 @@
-"""One inference as a server span, with children for its stages. They are all made once it has ended."""
+"""OpenTelemetry spans around each inference, and for its stages. They are all made once it has ended.
+
+Attributes follow OpenTelemetry's conventions. Nothing here is imported while tracing is off.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from time import monotonic, time_ns
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -11,8 +15,8 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from salver.api.access import as_salver_error
-from salver.api.grpc.call import GrpcCall, status_text
-from salver.api.rest.messages import RestRequest
+from salver.api.grpc.call import GrpcCall, Method, status_text
+from salver.api.rest.messages import INFERENCE_ROUTES, Reply, RestRequest, Section
 from salver.errors import Cancelled, SalverError, clip
 from salver.system.background import on_own_thread
 from salver.telemetry.trace_context import Timeline, TraceContext, current_trace
@@ -23,7 +27,7 @@ _Reply = TypeVar("_Reply")
 _FLUSH_SECONDS = 3
 
 
-class Kind(NamedTuple):
+class _Description(NamedTuple):
     """How a protocol describes a call."""
 
     name: str
@@ -50,24 +54,26 @@ class Tracer:
         with suppress(TimeoutError):
             await asyncio.wait_for(on_own_thread(self._provider.shutdown), _FLUSH_SECONDS)
 
-    async def trace(self, kind: Kind, call: GrpcCall | RestRequest, answer: Callable[[], Awaitable[_Reply]]) -> _Reply:
+    async def trace(
+        self, about: _Description, call: GrpcCall | RestRequest, answer: Callable[[], Awaitable[_Reply]]
+    ) -> _Reply:
         started, started_ns = monotonic(), time_ns()
         span = self._tracer.start_span(
-            kind.name, self._parent(call.headers), SpanKind.SERVER, kind.attributes, start_time=started_ns
+            about.name, self._parent(call.headers), SpanKind.SERVER, about.attributes, start_time=started_ns
         )
         if not span.is_recording():
             return await answer()
         timeline = Timeline()
         error: SalverError | None = Cancelled("The caller went away.")
         try:
-            reply = await asyncio.create_task(_followed(timeline, answer))
+            reply = await asyncio.create_task(_with_timeline(timeline, answer))
             error = None
             return reply
         except Exception as failure:
             error = as_salver_error(failure)
             raise error from None
         finally:
-            span.set_attributes({**_about(call, timeline), **kind.outcome(error)})
+            span.set_attributes({**_call_attributes(call, timeline), **about.outcome(error)})
             self._finish(span, timeline, started, started_ns, error)
             del error  # its traceback holds this frame
 
@@ -100,12 +106,12 @@ class Tracer:
             self._dropping.give(complaints[0])
 
 
-async def _followed(timeline: Timeline, answer: Callable[[], Awaitable[_Reply]]) -> _Reply:
+async def _with_timeline(timeline: Timeline, answer: Callable[[], Awaitable[_Reply]]) -> _Reply:
     current_trace.set(TraceContext(1, (timeline,)))
     return await answer()
 
 
-def _about(call: GrpcCall | RestRequest, timeline: Timeline) -> Attributes:
+def _call_attributes(call: GrpcCall | RestRequest, timeline: Timeline) -> Attributes:
     known = {
         "client.address": call.peer,
         "salver.model.name": clip(call.model),
@@ -129,3 +135,34 @@ def _stages(timeline: Timeline, started: float, ended: float) -> Iterator[_Stage
         yield _Stage("run", run.started, min(run.ended or settled, settled), attributes, run.failed)
     if timeline.answered:
         yield _Stage("encode", settled, ended)
+
+
+def traced_method(path: str, method: Method, tracer: Tracer) -> Method:
+    about = _Description(path[1:], {"rpc.system.name": "grpc", "rpc.method": path[1:]}, _grpc_outcome)
+
+    def handler(data: bytes, call: GrpcCall) -> Awaitable[bytes]:
+        return tracer.trace(about, call, partial(method.handler, data, call))
+
+    return method._replace(handler=handler) if method.inference else method
+
+
+class TracedSection:
+    def __init__(self, section: Section, tracer: Tracer) -> None:
+        self._section, self._tracer, self.access_to = section, tracer, section.access_to
+
+    async def answer(self, request: RestRequest) -> Reply:
+        route = next((route for ending, route in INFERENCE_ROUTES.items() if request.path.endswith(ending)), None)
+        if route is None or request.method != "POST":
+            return await self._section.answer(request)
+        path = clip(request.path.decode(errors="replace"), 300)
+        attributes: Attributes = {"http.request.method": "POST", "http.route": route, "url.path": path}
+        about = _Description(f"POST {route}", attributes, _http_outcome)
+        return await self._tracer.trace(about, request, partial(self._section.answer, request))
+
+
+def _grpc_outcome(error: SalverError | None) -> Attributes:
+    return {"rpc.status_code": "OK" if error is None else error.code.name}
+
+
+def _http_outcome(error: SalverError | None) -> Attributes:
+    return {"http.response.status_code": 200 if error is None else error.http_status}
