@@ -92,7 +92,7 @@ def _array_json(array: "Array") -> str:
 
 
 def _strings_json(value: Any) -> str:
-    from salver.client.protocols.json_values import b64_object
+    from salver.wire.json.replies import b64_object
 
     if isinstance(value, list):
         return f"[{', '.join(map(_strings_json, value))}]"

@@ -15,7 +15,6 @@ from starlette.responses import Response
 from salver.api.grpc.call import GrpcCall, headers_of, status_text
 from salver.api.grpc.methods import GrpcMethods
 from salver.api.rest.asgi import Receive, RestApp, Scope, Send
-from salver.api.sizes import check_size
 from salver.api.tf_serving.grpc import RELOAD
 from salver.errors import SalverError, Unimplemented
 from salver.server.config.arguments import Arguments
@@ -84,7 +83,7 @@ def _grpc_method(methods: GrpcMethods, path: str) -> Callable[[bytes, Any], Awai
     async def answer(request: bytes, grpc_context: Any) -> _Serialized:  # Ray passes the context by this name
         call = GrpcCall(path, headers_of(grpc_context.invocation_metadata()), peer=grpc_context.peer())
         try:
-            check_size(len(request), methods.admit(call))
+            methods.admit(call).check(len(request))
             return _Serialized(await methods.answer(request, call))
         except SalverError as error:
             grpc_context.set_code(grpc.StatusCode[error.code.name])

@@ -10,7 +10,7 @@ from salver.errors import InvalidArgument, SalverError, TooLarge, clip, listing
 from salver.graph.traits import GraphTraits
 from salver.savedmodel.signatures import Signature
 from salver.wire.dtypes import BY_NUMPY, Array, describe
-from salver.wire.proto.example_lengths import check_example_lengths
+from salver.wire.proto.examples import check_example_lengths
 from salver.wire.proto.tensors import from_proto
 
 Tensors: TypeAlias = Mapping[str, Array]

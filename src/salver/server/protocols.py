@@ -24,8 +24,7 @@ class Protocols:
         sections |= dict.fromkeys((b"/v2", b"/v2/"), OpenInferenceRest(service, settings))
         self.flush_spans: Callable[[], Awaitable[None]] | None = None  # for after the last call
         if settings.trace_endpoint:  # or OpenTelemetry is not even imported
-            from salver.api.tracing.adapters import TracedSection, traced_method
-            from salver.api.tracing.spans import Tracer
+            from salver.api.tracing import TracedSection, Tracer, traced_method
 
             tracer = Tracer(settings.trace_endpoint)
             methods = {path: traced_method(path, method, tracer) for path, method in methods.items()}

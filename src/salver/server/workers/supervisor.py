@@ -17,7 +17,7 @@ from salver.server.workers.channel import Channel
 from salver.server.workers.group import Group
 from salver.server.workers.watchdog import has_hung
 from salver.serving.peers import apply_config
-from salver.transport.listener import GRACE_SECONDS
+from salver.transport.listeners import GRACE_SECONDS
 from salver.transport.ports import remove_unix_socket
 
 _logger = logging.getLogger("salver")
