@@ -17,6 +17,7 @@ from typing import Any as _Any
 from google.protobuf.internal.containers import MessageMap, ScalarMap
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer as Messages
 from google.protobuf.internal.containers import RepeatedScalarFieldContainer as Scalars
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message as Message
 
 _Fields = Mapping[str, _Any]
@@ -61,6 +62,8 @@ def stubs() -> str:
         fields = {field.name: types(field) for field in message.fields}
         nested = (each for each in message.nested_types if not each.GetOptions().map_entry)
         body = [line for each in nested for line in lines(each, each.name)]
+        for enum in message.enum_types:
+            body += [f"{enum.name}: EnumTypeWrapper", *(f"{value.name}: int" for value in enum.values)]
         body += [f"{field}: {kind}" for field, (kind, _) in fields.items()]
         parameters = "".join(f", {field}: {given} | None = ..." for field, (_, given) in fields.items())
         body.append(f"def __init__(self{', *' * bool(fields)}{parameters}) -> None: ...")

@@ -5,6 +5,7 @@ from typing import Any as _Any
 from google.protobuf.internal.containers import MessageMap, ScalarMap
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer as Messages
 from google.protobuf.internal.containers import RepeatedScalarFieldContainer as Scalars
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message as Message
 
 _Fields = Mapping[str, _Any]
@@ -152,6 +153,11 @@ class Rollouts(Message):
     rollouts: Messages[RolloutReport]
     def __init__(self, *, rollouts: Iterable[RolloutReport | _Fields] | None = ...) -> None: ...
 class RolloutReport(Message):
+    Outcome: EnumTypeWrapper
+    UNCHECKED: int
+    PASSED: int
+    HELD: int
+    PROMOTED: int
     model_name: str
     version: int
     old_version: int
@@ -294,6 +300,11 @@ class HealthCheckRequest(Message):
     service: str
     def __init__(self, *, service: str | None = ...) -> None: ...
 class HealthCheckResponse(Message):
+    ServingStatus: EnumTypeWrapper
+    UNKNOWN: int
+    SERVING: int
+    NOT_SERVING: int
+    SERVICE_UNKNOWN: int
     status: int
     def __init__(self, *, status: int | str | None = ...) -> None: ...
 class NamedTensorProto(Message):
@@ -390,6 +401,8 @@ class ModelInferResponse(Message):
     raw_output_contents: Scalars[bytes]
     def __init__(self, *, model_name: str | None = ..., model_version: str | None = ..., id: str | None = ..., outputs: Iterable[ModelInferResponse.InferOutputTensor | _Fields] | None = ..., raw_output_contents: Iterable[bytes] | None = ...) -> None: ...
 class ModelInput(Message):
+    Format: EnumTypeWrapper
+    FORMAT_NONE: int
     name: str
     data_type: int
     format: int
@@ -541,6 +554,11 @@ class TensorInfo(Message):
     tensor_shape: TensorShapeProto
     def __init__(self, *, name: str | None = ..., coo_sparse: TensorInfo.CooSparse | _Fields | None = ..., composite_tensor: TensorInfo.CompositeTensor | _Fields | None = ..., dtype: int | str | None = ..., tensor_shape: TensorShapeProto | _Fields | None = ...) -> None: ...
 class TypeSpecProto(Message):
+    TypeSpecClass: EnumTypeWrapper
+    UNKNOWN: int
+    SPARSE_TENSOR_SPEC: int
+    INDEXED_SLICES_SPEC: int
+    RAGGED_TENSOR_SPEC: int
     type_spec_class: int
     type_state: StructuredValue
     type_spec_class_name: str
@@ -650,6 +668,13 @@ class GetModelStatusResponse(Message):
     model_version_status: Messages[ModelVersionStatus]
     def __init__(self, *, model_version_status: Iterable[ModelVersionStatus | _Fields] | None = ...) -> None: ...
 class ModelVersionStatus(Message):
+    State: EnumTypeWrapper
+    UNKNOWN: int
+    START: int
+    LOADING: int
+    AVAILABLE: int
+    UNLOADING: int
+    END: int
     version: int
     state: int
     status: StatusProto
