@@ -10,7 +10,7 @@ from salver.client.protocols.grpc import PREDICTION
 from salver.errors import InvalidArgument
 from salver.model.casting import is_message
 from salver.model.names import listed
-from salver.wire.proto.messages import Message, PredictRequest, PredictResponse
+from salver.wire.proto.messages import PredictRequest, PredictResponse, TensorProto
 from salver.wire.proto.tensors import to_proto
 
 
@@ -27,7 +27,9 @@ class GRPCClient:
         self._client = Client(endpoint, **options)
         self._name, self._model = model_name, self._client.model(model_name)
 
-    def call_predict(self, inputs: Mapping[str, Any], output_filter: Iterable[str] | None = None) -> dict[str, Message]:
+    def call_predict(
+        self, inputs: Mapping[str, Any], output_filter: Iterable[str] | None = None
+    ) -> dict[str, TensorProto]:
         """Return TensorProtos by alias, which `tf.make_ndarray` also reads.
 
         Inputs that are all TensorProtos, TensorFlow's or Salver's, go as they are. Arrays are cast to the signature.
