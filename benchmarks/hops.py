@@ -1,6 +1,6 @@
 """What each layer between a caller and a model costs, and what a killed Ray replica costs: `python -m benchmarks.hops`.
 
-It prints the tables of docs/scaling.md. The model is the digit classifier, small enough for the hops to show.
+It prints the tables in docs/performance.md. The model is the digit classifier, small enough for the hops to show.
 """
 
 import http.client
