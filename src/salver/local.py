@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
-from salver.engines.settings import EngineSetting, EngineSettings
+from salver.engines.settings import EngineSettings
+from salver.engines.table import ENGINE_SETTINGS
 from salver.errors import FailedPrecondition, InvalidArgument, clip, listing
 from salver.formats.loaded import LoadedModel, open_model
+from salver.formats.search import find_model
 from salver.model import heads
 from salver.model.examples import ExampleLike, FeatureTypes, example_list, serialized
 from salver.model.feeds import feeds_for
@@ -15,7 +17,6 @@ from salver.model.interface import Classifications, Model
 from salver.model.names import choose_signature, example_tasks, listed, output_aliases
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature
-from salver.savedmodel.versions import find_model
 from salver.wire.dtypes import Array
 from salver.wire.proto.examples import with_context
 
@@ -25,7 +26,7 @@ def load(
     *,
     version: int | None = None,
     tags: Iterable[str] = SERVE_TAGS,
-    engine: EngineSetting = "tensorflow",
+    engine: str = "tensorflow",
     load_ops: Iterable[str] = (),
 ) -> "LocalModel":
     """Load a SavedModel, or the latest version under a base path. It is a program: load only a trusted one.
@@ -33,8 +34,8 @@ def load(
     engine: "auto" races the engines in a child process, as the server does, and "openvino" insists on that one.
     load_ops: the `.so` files or packages of any custom ops.
     """
-    if engine not in get_args(EngineSetting):
-        raise InvalidArgument(f"There is no engine '{clip(str(engine))}'. Choose {listing(get_args(EngineSetting))}.")
+    if engine not in ENGINE_SETTINGS:
+        raise InvalidArgument(f"There is no engine '{clip(str(engine))}'. Choose {listing(ENGINE_SETTINGS)}.")
     settings = EngineSettings(tags=tuple(listed(tags)), engine=engine, op_libraries=tuple(listed(load_ops)))
     loaded = open_model(find_model(Path(path), version), settings)
     if engine != "tensorflow":

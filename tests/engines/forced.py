@@ -4,7 +4,7 @@ from salver.autotune.accelerated.signature import AcceleratedSignature
 from salver.autotune.race import convert_signature
 from salver.autotune.verdict import Verdict
 from salver.engines.backend import Threads
-from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.openvino.engine import OpenVino
 from salver.engines.settings import EngineSettings
 from salver.formats.loaded import open_model
 from tests.engines.differential import Traced
@@ -14,10 +14,14 @@ class Forced:
     def __init__(self, folder, function, shape, sample, threads=Threads.ONE):
         self.traced, self.mismatches = Traced(function, [shape]), []
         self.model = open_model(self.traced.save(folder), EngineSettings())
-        self.plan, session = self.model.plan("serving_default", ["0"]), self.model.backend
-        self.layout = convert_signature(session, self.traced.graph, self.plan, {"0": sample}, folder / "core")
-        self.core = OpenVinoCore(folder / "core.xml", [threads], cpus=2)
-        self.accelerator = AcceleratedSignature(session, self.core, Verdict(layout=self.layout), {False: threads})
+        self.plan, session = self.model.plan("serving_default", ["0"]), self.model.session
+        self.layout = convert_signature(
+            OpenVino(), session, self.traced.graph, self.plan, {"0": sample}, folder / "core"
+        )
+        self.core = OpenVino().load(folder / "core", [threads], cpus=2)
+        self.accelerator = AcceleratedSignature(
+            "openvino", session, self.core, Verdict(layout=self.layout), {False: threads}
+        )
         self.plan.choice.accelerator = self.accelerator
 
     def run(self, x, timeout=None):

@@ -12,11 +12,9 @@ from salver.autotune.candidates import candidates, reason_not_to_race, samples_f
 from salver.autotune.race_process import run_race
 from salver.autotune.store import Entry, claimed, entry_for
 from salver.autotune.verdict import Verdict
-from salver.engines.backend import Threads
-from salver.engines.openvino.runtime import OpenVinoCore
-from salver.engines.plan import OPENVINO, TENSORFLOW
+from salver.engines.engine import TENSORFLOW, Engine
+from salver.engines.table import challenger
 from salver.engines.tensorflow.onednn import decide_onednn
-from salver.engines.tensorflow.session import Session
 from salver.errors import Aborted, Cancelled, SalverError, clip
 from salver.formats.loaded import LoadedModel
 from salver.wire.proto.messages import GraphDef
@@ -26,22 +24,21 @@ _one_race_at_a_time = threading.Lock()
 
 
 def start_race(model: LoadedModel) -> None:
-    """Returns at once, and TensorFlow serves meanwhile. If the settings insist on OpenVINO, it waits for that."""
-    wanted = model.settings.engine != TENSORFLOW
+    """Returns at once, and TensorFlow serves meanwhile. If the settings insist on an engine, it waits for that."""
+    engine = challenger(model.settings.engine)
+    waiting = "it has not been raced yet" if engine else "as the settings ask"
     for name, choice in model.choices.items():
-        choice.note = reason_not_to_race(model, name) or (
-            "it has not been raced yet" if wanted else "as the settings ask"
-        )
-    if not (wanted and candidates(model)):
+        choice.note = reason_not_to_race(model, name) or waiting
+    if not (engine and candidates(model)):
         return
-    if model.settings.engine == OPENVINO:
-        _settle(model, background=False)
+    if model.settings.engine == engine.name:
+        _tune(engine, model, background=False)
     else:
         # Not a daemon: one that is stopped at exit, inside an engine's code, aborts the process.
-        threading.Thread(target=_settle, args=(model, True), name="salver-race", daemon=False).start()
+        threading.Thread(target=_tune, args=(engine, model, True), name="salver-race", daemon=False).start()
 
 
-def _settle(model: LoadedModel, background: bool) -> None:
+def _tune(engine: Engine, model: LoadedModel, background: bool) -> None:
     def abandoned() -> bool:
         return model.closed or not threading.main_thread().is_alive()
 
@@ -65,7 +62,7 @@ def _settle(model: LoadedModel, background: bool) -> None:
             for name in candidates(model):  # a cached verdict can be of a signature that may no longer race
                 if name in verdicts and not abandoned():
                     try:
-                        _apply(model, name, verdicts[name], entry, wanted.model_key)
+                        _apply(engine, model, name, verdicts[name], entry, wanted.model_key)
                     except (SalverError, OSError) as error:
                         give_up([name], _where(model, name), error)
     except (SalverError, OSError) as error:
@@ -84,53 +81,44 @@ def _turn_to_race(abandoned: Callable[[], bool]) -> Iterator[None]:
         _one_race_at_a_time.release()
 
 
-def _apply(model: LoadedModel, name: str, verdict: Verdict, entry: Entry, key: str) -> None:
+def _apply(engine: Engine, model: LoadedModel, name: str, verdict: Verdict, entry: Entry, key: str) -> None:
     choice, where = model.choices[name], _where(model, name)
     if model.traits[name].bounded and (alone := verdict.best(TENSORFLOW, crowded=False)) is not None:
         choice.alone = alone.threads
     choice.speedup, choice.note = max(verdict.speedup(False), verdict.speedup(True)), verdict.note
-    insisted = model.settings.engine == OPENVINO
-    choices = {crowd: verdict.best(OPENVINO, crowd) if insisted else verdict.winner(crowd) for crowd in (False, True)}
-    settings = {crowd: timing.threads for crowd, timing in choices.items() if timing and timing.engine == OPENVINO}
+    insisted = model.settings.engine == engine.name
+    best = {crowd: verdict.best(engine.name, crowd) if insisted else verdict.winner(crowd) for crowd in (False, True)}
+    settings = {crowd: timing.threads for crowd, timing in best.items() if timing and timing.engine == engine.name}
     if not settings:
-        choice.note = verdict.note or "OpenVINO was not clearly faster"
+        choice.note = verdict.note or f"{engine.title} was not clearly faster"
         _logger.log(logging.WARNING if insisted else logging.INFO, "%s stays on TensorFlow: %s.", where, choice.note)
         return
-    demotion = Demotion(choice, entry, key, name, where)
+    demotion = Demotion(choice, entry, key, name, where, engine.title)
     if choice.demoted:
         return
+    session, layout = model.session, verdict.layout
+    assert session is not None and layout is not None
     try:
-        core = _load_core(model, name, verdict, entry, set(settings.values()))
-        accelerator = AcceleratedSignature(_session(model), core, verdict, settings)
-        _rehearse(model, name, accelerator)
+        session.extend(GraphDef.FromString(entry.file(name, ".pb").read_bytes()), layout.prefix, layout.links)
+        core = engine.load(entry.file(name), set(settings.values()), model.settings.threads)
+        accelerator = AcceleratedSignature(engine.name, session, core, verdict, settings)
+        _compare_with_loaded(model, name, accelerator)
     except (RuntimeError, ImportError) as error:
-        raise Aborted(f"OpenVINO cannot load it: {clip(' '.join(str(error).split()), 300)}") from None
+        raise Aborted(f"{engine.title} cannot load it: {clip(' '.join(str(error).split()), 300)}") from None
     callers = "" if len(settings) == 2 else " when it is busy" if True in settings else " when it has one caller"
     accelerator.on_mismatch, choice.accelerator = demotion.announce, accelerator
     if model.closed or choice.demoted:  # meanwhile
         choice.accelerator = None
         return
-    choice.note = callers and f"OpenVINO answers only{callers}"
-    _logger.info("%s now runs on OpenVINO%s, at %.1f times TensorFlow's speed.", where, callers, choice.speedup)
+    choice.note = callers and f"{engine.title} answers only{callers}"
+    _logger.info("%s now runs on %s, at %.1f times TensorFlow's speed.", where, engine.title + callers, choice.speedup)
 
 
 def _where(model: LoadedModel, name: str) -> str:
     return f"Signature {clip(name)} of {clip(str(model.folder), 300)}"
 
 
-def _session(model: LoadedModel) -> Session:
-    assert isinstance(model.backend, Session)
-    return model.backend
-
-
-def _load_core(model: LoadedModel, name: str, verdict: Verdict, entry: Entry, settings: set[Threads]) -> OpenVinoCore:
-    layout = verdict.layout
-    assert layout is not None
-    _session(model).extend(GraphDef.FromString(entry.file(name, ".pb").read_bytes()), layout.prefix, layout.links)
-    return OpenVinoCore(entry.file(name, ".xml"), settings, model.settings.threads)
-
-
-def _rehearse(model: LoadedModel, name: str, accelerator: AcceleratedSignature) -> None:
+def _compare_with_loaded(model: LoadedModel, name: str, accelerator: AcceleratedSignature) -> None:
     """Compare with the model in memory, whose files may since have changed. This warms both engines, too."""
     plan = model.plan(name, model.signatures[name].inputs)
     with suppress(Mismatch):

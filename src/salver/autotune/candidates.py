@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from salver.engines.plan import Tensors
-from salver.engines.tensorflow.session import Session
 from salver.errors import SalverError
 from salver.formats.loaded import LoadedModel
 from salver.formats.samples import made_up_inputs, recorded_inputs
@@ -16,8 +15,8 @@ _MAX_RECORDS = 3
 
 def reason_not_to_race(model: LoadedModel, name: str) -> str | None:
     traits = model.traits[name]
-    if not isinstance(model.backend, Session):
-        return "it is a TFLite model"
+    if model.session is None:
+        return f"it is a {model.format.name} model"
     if model.on_gpu:
         return "it runs on a GPU"
     if not traits.pure:

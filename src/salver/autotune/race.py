@@ -15,10 +15,10 @@ from salver.autotune.candidates import candidates, samples_for
 from salver.autotune.store import Entry
 from salver.autotune.verdict import Layout, Timing, Verdict
 from salver.engines.backend import Threads
-from salver.engines.openvino.conversion import convert
-from salver.engines.openvino.ops import ADMITTED
-from salver.engines.openvino.runtime import OpenVinoCore
-from salver.engines.plan import OPENVINO, TENSORFLOW, Plan, Tensors
+from salver.engines.engine import TENSORFLOW, Engine
+from salver.engines.plan import Plan, Tensors
+from salver.engines.settings import EngineSettings
+from salver.engines.table import challenger
 from salver.engines.tensorflow.session import Session, registered_ops
 from salver.errors import SalverError, clip
 from salver.formats.loaded import LoadedModel, open_model
@@ -27,7 +27,7 @@ from salver.graph.flat import FlatGraph, GraphIndex, Tensor
 from salver.graph.fusing import fuse_as_tensorflow_does
 from salver.graph.tail import tail_of
 from salver.graph.writing import FlatCopy
-from salver.savedmodel.reader import pick_meta_graph, read_saved_model
+from salver.savedmodel.reader import read_meta_graph
 from salver.system.children import take_job
 from salver.wire.dtypes import Array
 
@@ -38,7 +38,7 @@ _TIMING_SECONDS, _TURN_SECONDS = 1.0, 0.02
 
 
 class _Ineligible(Exception):
-    """OpenVINO cannot take part, for this reason."""
+    """The challenger cannot take part, for this reason."""
 
 
 def race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Entry) -> Verdict:
@@ -47,13 +47,15 @@ def race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Entr
     if not answered:
         return Verdict(note="the model refused every made-up input; give it a warm-up file")
     sample, runs = answered[0][0], Runs()
-    if model.settings.engine != TENSORFLOW:
+    if engine := challenger(model.settings.engine):
         try:
-            sample, runs = _enter_openvino(model, FlatGraph(index, plan.signature), name, answered, entry, verdict)
-        except (_Ineligible, SalverError, RuntimeError, ImportError) as error:
-            reason = " ".join(str(error).split())
-            verdict.layout = None
-            verdict.note = reason if isinstance(error, _Ineligible) else f"OpenVINO cannot run it: {clip(reason, 300)}"
+            graph = FlatGraph(index, plan.signature)
+            sample, runs = _qualify(engine, model, graph, plan, answered, entry.file(name), verdict)
+        except _Ineligible as error:
+            verdict.layout, verdict.note = None, str(error)
+        except (SalverError, RuntimeError, ImportError) as error:
+            reason = clip(" ".join(str(error).split()), 300)
+            verdict.layout, verdict.note = None, f"{engine.title} cannot run it: {reason}"
     settings = list(Threads) if plan.traits.bounded else [Threads.POOL]  # only the pool can stop a loop
     reference: Runs = {(TENSORFLOW, threads): partial(plan.run_reference, sample, threads) for threads in settings}
     verdict.timings, verdict.busy = _time(reference | runs)
@@ -66,20 +68,20 @@ def _answered(plan: Plan, samples: Sequence[Tensors]) -> Iterator[tuple[Tensors,
             yield inputs, plan.run_reference(inputs, Threads.POOL, _SAMPLE_SECONDS)
 
 
-def _enter_openvino(
-    model: LoadedModel, graph: FlatGraph, name: str, answered: Answered, entry: Entry, verdict: Verdict
+def _qualify(
+    engine: Engine, model: LoadedModel, graph: FlatGraph, plan: Plan, answered: Answered, stem: Path, verdict: Verdict
 ) -> tuple[Tensors, Runs]:
-    """The first sample that OpenVINO takes, and its runs of that."""
-    session, plan = model.backend, model.plan(name, graph.feeds)
-    assert isinstance(session, Session)
-    verdict.layout = layout = convert_signature(session, graph, plan, answered[0][0], entry.file(name, ""))
-    settings = (Threads.ONE, Threads.ALL)[: model.settings.threads]
-    core = OpenVinoCore(entry.file(name, ".xml"), settings, model.settings.threads)
-    accelerator = AcceleratedSignature(session, core, verdict, dict(zip((True, False), settings, strict=False)))
+    """Convert the core, and compare it. Returns the first sample that the engine takes, and its runs of that."""
+    session, cpus = model.session, model.settings.threads
+    assert session is not None
+    verdict.layout = layout = convert_signature(engine, session, graph, plan, answered[0][0], stem)
+    settings = (Threads.ONE, Threads.ALL)[:cpus]
+    core, by_crowding = engine.load(stem, settings, cpus), dict(zip((True, False), settings, strict=False))
+    accelerator = AcceleratedSignature(engine.name, session, core, verdict, by_crowding)
     try:
         taken = [found for pair in answered if (found := accelerator.examine(plan, *pair))]
     except Mismatch:
-        raise _Ineligible("OpenVINO's answers differ from TensorFlow's") from None
+        raise _Ineligible(f"{engine.title}'s answers differ from TensorFlow's") from None
     if not taken:
         raise _Ineligible("on every sample, its values were empty, not finite or very large; give it a warm-up file")
     if not any(each.faithful for each in taken):  # a near-tie can fall otherwise on one, even on TensorFlow
@@ -88,14 +90,16 @@ def _enter_openvino(
         raise _Ineligible("its outputs hardly vary with its input, so a comparison would prove nothing")
     sample = taken[0].inputs
     return sample, {
-        (OPENVINO, each): partial(accelerator.run, plan, sample, each is Threads.ONE, None) for each in settings
+        (engine.name, each): partial(accelerator.run, plan, sample, each is Threads.ONE, None) for each in settings
     }
 
 
-def convert_signature(session: Session, graph: FlatGraph, plan: Plan, sample: Tensors, stem: Path) -> Layout:
-    """Adds the flat copy of the graph to the session. It is saved as `stem.pb`, and the core as `stem.xml`."""
+def convert_signature(
+    engine: Engine, session: Session, graph: FlatGraph, plan: Plan, sample: Tensors, stem: Path
+) -> Layout:
+    """Adds the flat copy of the graph to the session. It is saved as `stem.pb`, with the engine's files beside it."""
     fuse_as_tensorflow_does(graph)
-    core = CoreFinder(graph, ADMITTED).find()
+    core = CoreFinder(graph, engine.admitted_ops()).find()
     if core is None:
         raise _Ineligible("its matrix products are in a loop, or are not of float32")
     prefix = f"salver_{stem.name}"
@@ -117,7 +121,7 @@ def convert_signature(session: Session, graph: FlatGraph, plan: Plan, sample: Te
     constants = session.bind([], names(core.constants)).run([], Threads.POOL)
     split = SplitRun(session, layout, plan)
     core_inputs = split.core_inputs(split.before(sample, Threads.POOL))
-    convert(core, constants, core_inputs, copy.graph_def.versions, stem.with_suffix(".xml"))
+    engine.convert(core, constants, core_inputs, copy.graph_def.versions, stem)
     stem.with_suffix(".pb").write_bytes(copy.graph_def.SerializeToString())
     return layout
 
@@ -143,13 +147,12 @@ def _lower_quartile(values: list[float]) -> float:
     return sorted(values)[len(values) // 4]
 
 
-def main() -> None:
-    folder, settings, entry_folder = take_job()
-    model, entry = open_model(folder, settings), Entry(entry_folder)
-    index = GraphIndex(pick_meta_graph(read_saved_model(folder), settings.tags), registered_ops())
+def race(folder: Path, settings: EngineSettings, entry: Entry) -> None:
+    model = open_model(folder, settings)
+    index = GraphIndex(read_meta_graph(folder, settings.tags), registered_ops())
     entry.write({name: race_signature(model, index, name, entry) for name in candidates(model)})
 
 
 if __name__ == "__main__":
-    main()
+    race(*take_job())
     os._exit(0)  # the engines' own teardown takes seconds

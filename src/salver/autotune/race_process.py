@@ -27,11 +27,11 @@ def run_race(
         raise Cancelled("The model was unloaded.")
     end = time.monotonic() + _MAX_SECONDS
     status, output = run_child(
-        "salver.autotune.race", (folder, settings, entry.folder), {VARIABLE: onednn}, background,
+        "salver.autotune.race", (folder, settings, entry), {VARIABLE: onednn}, background,
         give_up=lambda: abandoned() or time.monotonic() > end,
     )  # fmt: skip
     if status == 0 and (verdicts := entry.read()) is not None:
         return verdicts
     entry.clear()  # half a converted model must not keep a disk full
-    last_words = output.rpartition("\n")[2]
-    raise Aborted(f"the race's process ended with status {status}. {clip(last_words, 300)}".strip())
+    last_line = output.rpartition("\n")[2]
+    raise Aborted(f"the race's process ended with status {status}. {clip(last_line, 300)}".strip())

@@ -13,8 +13,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from salver.autotune.verdict import Verdict, from_json, to_json
-from salver.engines.plan import TENSORFLOW
 from salver.engines.settings import EngineSettings
+from salver.engines.table import ENGINES, challenger
 from salver.engines.tensorflow.native import api
 from salver.engines.tensorflow.onednn import cpu_fingerprint
 from salver.errors import Cancelled
@@ -33,7 +33,7 @@ class Entry:
         self.model_key = folder.name.partition("-")[0]  # the same under any settings
         self._verdicts, self._seal = folder / "verdicts.json", folder / "seal"
 
-    def file(self, signature: str, suffix: str) -> Path:
+    def file(self, signature: str, suffix: str = "") -> Path:
         return self.folder / (hashlib.sha256(signature.encode()).hexdigest()[:12] + suffix)
 
     def write(self, verdicts: dict[str, Verdict]) -> None:
@@ -82,8 +82,10 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def entry_for(folder: Path, settings: EngineSettings, onednn: str) -> Entry:
-    choices = [sorted(settings.tags), settings.config_proto().hex(), settings.engine == TENSORFLOW, onednn]
-    machine = [cpu_fingerprint(), api().Version().decode(), *(each.version for each in distributions(name="openvino"))]
+    engine = challenger(settings.engine)
+    choices = [sorted(settings.tags), settings.config_proto().hex(), engine and engine.name, onednn]
+    versions = (found.version for each in ENGINES.values() for found in distributions(name=each.distribution))
+    machine = [cpu_fingerprint(), api().Version().decode(), *versions]
     keys = [_FORMAT, _digest(folder, model_files(folder)), machine], choices
     name = "-".join(hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24] for key in keys)
     return Entry(cache_folder() / "races" / name)

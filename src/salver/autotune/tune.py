@@ -10,8 +10,9 @@ from salver.autotune.candidates import candidates, reason_not_to_race
 from salver.autotune.race_process import run_race
 from salver.autotune.store import claimed, entry_for
 from salver.autotune.verdict import Verdict
-from salver.engines.plan import TENSORFLOW
+from salver.engines.engine import TENSORFLOW
 from salver.engines.settings import EngineSettings
+from salver.engines.table import challenger
 from salver.engines.tensorflow import onednn
 from salver.errors import Aborted, SalverError
 from salver.formats.loaded import open_model
@@ -31,30 +32,30 @@ def tune(folder: Path, settings: EngineSettings) -> Tuning:
     raced = candidates(model)
     notes = {name: Verdict(note=reason_not_to_race(model, name) or "too many signatures") for name in model.signatures}
     model.close()
-    choice = fixed or "0"
+    use_onednn = fixed or "0"
     if not raced:
         return Tuning(notes, {}, (fixed or onednn.measured_choice()) == "1")
     try:
         started = monotonic()
-        verdicts, speedups = _race(folder, settings, choice), {}
+        verdicts, speedups = _race(folder, settings, use_onednn), {}
         if fixed is None:
             speedups = _time_onednn(folder, settings, verdicts, give_up=2 * monotonic() - started + 2)
-            choice = onednn.measured_choice()
-            verdicts = _race(folder, settings, choice) if choice == "1" else verdicts
+            use_onednn = onednn.measured_choice()
+            verdicts = _race(folder, settings, use_onednn) if use_onednn == "1" else verdicts
     except (SalverError, OSError) as error:
         verdicts, speedups = {name: Verdict(note=f"it could not be raced: {error}") for name in raced}, {}
-    return Tuning(notes | verdicts, speedups, choice == "1")
+    return Tuning(notes | verdicts, speedups, use_onednn == "1")
 
 
-def _race(folder: Path, settings: EngineSettings, choice: str, give_up: float = inf) -> dict[str, Verdict]:
-    with claimed(entry_for(folder, settings, choice)) as entry:
+def _race(folder: Path, settings: EngineSettings, use_onednn: str, give_up: float = inf) -> dict[str, Verdict]:
+    with claimed(entry_for(folder, settings, use_onednn)) as entry:
         if not os.access(entry.folder, os.W_OK):
             return entry.read() or {}
-        verdicts = run_race(folder, settings, entry, choice, False, lambda: monotonic() > give_up)
+        verdicts = run_race(folder, settings, entry, use_onednn, False, lambda: monotonic() > give_up)
         for name, verdict in verdicts.items():
-            if reason := entry.demotion(name):
+            if (engine := challenger(settings.engine)) and (reason := entry.demotion(name)):
                 verdict.timings = [timing for timing in verdict.timings if timing.engine == TENSORFLOW]
-                verdict.note = f"OpenVINO was demoted: {reason}"
+                verdict.note = f"{engine.title} was demoted: {reason}"
         return verdicts
 
 
@@ -64,17 +65,13 @@ def _time_onednn(
     """It has less to do than the race without oneDNN. If it takes longer all the same, it has lost."""
     speedups, as_served = {}, {}
     try:
-        verdicts = _race(folder, replace(settings, engine="tensorflow"), "1", give_up)
+        verdicts = _race(folder, replace(settings, engine=TENSORFLOW), "1", give_up)
     except Aborted:
         onednn.record_speedups({f"{folder} {name}": 0.0 for name in without})
         return {}
     for name, verdict in verdicts.items():
-        on, off, winner = (
-            verdict.best(TENSORFLOW, True),
-            without[name].best(TENSORFLOW, True),
-            without[name].winner(True),
-        )
-        if on and off and winner:
+        on, off = verdict.best(TENSORFLOW, crowded=True), without[name].best(TENSORFLOW, crowded=True)
+        if on and off and (winner := without[name].winner(crowded=True)):
             speedups[name] = off.cpu_seconds / on.cpu_seconds
             # A gain counts only beyond the winner's speed; a loss always does, since TensorFlow serves first.
             as_served[f"{folder} {name}"] = min(speedups[name], max(1.0, winner.cpu_seconds / on.cpu_seconds))

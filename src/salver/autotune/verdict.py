@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from salver.engines.backend import Threads
-from salver.engines.plan import OPENVINO, TENSORFLOW
+from salver.engines.engine import TENSORFLOW
 
 _CLEAR_WIN = 1.1
 _WORTH_MORE_THREADS = 1.25  # they would otherwise be reading the next request
@@ -32,7 +32,7 @@ class Layout:
     core_inputs: list[str]
     core_outputs: list[str]
     sizes: list[str]  # the core's inputs whose values are part of a request's shape
-    counts: list[str]  # of the elements of tensors inside the core; OpenVINO is given no shape that makes one 0
+    counts: list[str]  # of the elements of tensors inside the core; an engine is given no shape that makes one 0
     # These three are those of `graph.tail.Tail`.
     tail_inputs: list[str]
     scores: list[str]
@@ -45,17 +45,20 @@ class Verdict:
 
     timings: list[Timing] = field(default_factory=list)
     busy: bool = False  # other work had the cores, so only CPU times can be trusted
-    layout: Layout | None = None  # if OpenVINO gave TensorFlow's answers
-    magnitudes: dict[str, float] = field(
-        default_factory=dict
-    )  # the largest value of each compared tensor, on the samples
-    note: str = ""  # why OpenVINO has no timing
+    layout: Layout | None = None  # if the challenger gave TensorFlow's answers
+    magnitudes: dict[str, float] = field(default_factory=dict)  # each compared tensor's largest value
+    note: str = ""  # why the challenger has no timing
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         timings = [Timing(**timing | {"threads": Threads(timing["threads"])}) for timing in fields["timings"]]
         layout = Layout(**fields["layout"]) if fields["layout"] else None
         return cls(timings, fields["busy"], layout, fields["magnitudes"], fields["note"])
+
+    @property
+    def challenger(self) -> str:
+        """The engine that was timed besides TensorFlow; empty if none was."""
+        return next((timing.engine for timing in self.timings if timing.engine != TENSORFLOW), "")
 
     def best(self, engine: str, crowded: bool) -> Timing | None:
         """For a lone caller, the quickest setting. For a crowd, the one that costs least."""
@@ -72,15 +75,15 @@ class Verdict:
         return quickest if quickest.seconds * margin < single.seconds else single
 
     def speedup(self, crowded: bool) -> float:
-        """OpenVINO's over TensorFlow; 0 if it could not take part."""
+        """The challenger's over TensorFlow; 0 if it could not take part."""
         by_cost = crowded or self.busy
-        ours, theirs = self.best(OPENVINO, by_cost), self.best(TENSORFLOW, by_cost)
+        ours, theirs = self.best(self.challenger, by_cost), self.best(TENSORFLOW, by_cost)
         if ours is None or theirs is None:
             return 0.0
         return theirs.cpu_seconds / ours.cpu_seconds if by_cost else theirs.seconds / ours.seconds
 
     def winner(self, crowded: bool) -> Timing | None:
-        return self.best(OPENVINO if self.speedup(crowded) >= _CLEAR_WIN else TENSORFLOW, crowded)
+        return self.best(self.challenger if self.speedup(crowded) >= _CLEAR_WIN else TENSORFLOW, crowded)
 
 
 def to_json(verdicts: dict[str, Verdict]) -> str:

@@ -14,7 +14,6 @@ from salver.wire.proto.example_lengths import check_example_lengths
 from salver.wire.proto.tensors import from_proto
 
 Tensors: TypeAlias = Mapping[str, Array]
-TENSORFLOW, OPENVINO = "tensorflow", "openvino"
 # On a GPU other runs may hold the memory, and a retry can succeed.
 _OUT_OF_MEMORY = re.compile(r"(OOM when allocating tensor with shape.{,300}?) on /job:\S*device:CPU")
 
@@ -22,11 +21,14 @@ _OUT_OF_MEMORY = re.compile(r"(OOM when allocating tensor with shape.{,300}?) on
 class Accelerated(dict[str, Array]):
     """Outputs that an accelerator computed."""
 
-    __slots__ = ()
+    __slots__ = ("engine",)
+    engine: str
 
 
 class Accelerator(Protocol):
     """A faster way to a signature's answers than the runtime that holds the model."""
+
+    engine: str
 
     def run(self, plan: "Plan", inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
         """None for a request that it cannot take, and `Accelerated` for one that the faster engine answered."""
@@ -36,7 +38,7 @@ class Accelerator(Protocol):
 class EngineChoice:
     """How a signature runs at present. All its plans share one, and the race changes it while they run."""
 
-    runtime: str  # that holds the model: "tensorflow" or "tflite"
+    runtime: str  # that holds the model, as its format names it
     alone: Threads = Threads.POOL
     crowded: Threads = Threads.POOL
     accelerator: Accelerator | None = None
@@ -47,11 +49,11 @@ class EngineChoice:
     @property
     def engine(self) -> str:
         """The one that is offered requests first."""
-        return self.runtime if self.accelerator is None else OPENVINO
+        return self.runtime if self.accelerator is None else self.accelerator.engine
 
     def engine_of(self, outputs: Tensors) -> str:
         """The one that gave these outputs of `Plan.run`."""
-        return OPENVINO if type(outputs) is Accelerated else self.runtime
+        return outputs.engine if type(outputs) is Accelerated else self.runtime
 
 
 class Plan:

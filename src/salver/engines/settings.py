@@ -6,14 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.system.memory import CGROUP
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.proto.messages import ConfigProto
-
-EngineSetting: TypeAlias = Literal["auto", "tensorflow", "openvino"]
 
 
 @cache
@@ -34,7 +31,7 @@ def cpu_quota(cgroup: Path) -> int | None:
 @dataclass(frozen=True, slots=True)
 class EngineSettings:
     tags: tuple[str, ...] = SERVE_TAGS
-    engine: EngineSetting = "auto"
+    engine: str = "auto"  # one of ENGINE_SETTINGS
     intra_op_threads: int = 0  # 0 for every usable CPU; TensorFlow keeps the first model's counts for all
     inter_op_threads: int = 0
     gpu_memory_fraction: float = 0.0  # 0 to grow on demand
@@ -46,11 +43,8 @@ class EngineSettings:
 
     @property
     def threads(self) -> int:
-        from_config: int = ConfigProto.FromString(self.session_config).intra_op_parallelism_threads
+        from_config = ConfigProto.FromString(self.session_config).intra_op_parallelism_threads
         return max(0, self.intra_op_threads) or max(0, from_config) or usable_cpus()
-
-    def serves_tflite(self, folder: Path) -> bool:
-        return self.prefer_tflite and (folder / "model.tflite").is_file()
 
     def config_proto(self) -> bytes:
         config = ConfigProto.FromString(self.session_config)
@@ -63,5 +57,4 @@ class EngineSettings:
             config.gpu_options.per_process_gpu_memory_fraction = self.gpu_memory_fraction
         elif not config.gpu_options.per_process_gpu_memory_fraction:
             config.gpu_options.allow_growth = True
-        serialized: bytes = config.SerializeToString()
-        return serialized
+        return config.SerializeToString()

@@ -11,14 +11,14 @@ from salver.graph.traits import GraphTraits
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
 from salver.wire.dtypes import BY_NAME, FLOATS, STRING, Array, string_array
 from salver.wire.proto.examples import FeatureKind, from_input_view, serialize_example
-from salver.wire.proto.messages import ExamplesRequestView, Message
+from salver.wire.proto.messages import ExamplesRequestView, PredictionLog
 from salver.wire.proto.tensors import from_proto
 
 _MAX_ELEMENTS = 1 << 24
 _KINDS: dict[str, FeatureKind] = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
-def recorded_inputs(log: Message) -> tuple[str, dict[str, Array]] | None:
+def recorded_inputs(log: PredictionLog) -> tuple[str, dict[str, Array]] | None:
     """The signature and the inputs of one PredictionLog; None if it is not of a predict, classify or regress."""
     kind = log.WhichOneof("log_type")
     if kind not in ("predict_log", "classify_log", "regress_log"):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from salver.graph.flat import FlatGraph, GraphIndex, Node
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import NodeDef
 
 _CHOICES = re.compile(r"(Stateless)?(If|Case|While)|For|(Ref)?Switch|_SwitchN")
 
@@ -29,8 +29,8 @@ def _chooses(node: Node) -> bool:
     return bool(_CHOICES.fullmatch(node.op)) and not over_rows
 
 
-def _called_by(pending: list[Message], index: GraphIndex) -> Iterator[Message]:
-    """The NodeDefs of the functions that these name, at any depth."""
+def _called_by(pending: list[NodeDef], index: GraphIndex) -> Iterator[NodeDef]:
+    """The nodes of the functions that these name, at any depth."""
     seen = set()
     while pending:
         proto = pending.pop()

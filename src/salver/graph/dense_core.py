@@ -13,7 +13,7 @@ from enum import Enum, auto
 from salver.graph import op_kinds
 from salver.graph.flat import FEED, FlatGraph, Node, Tensor
 from salver.wire.dtypes import BY_NAME
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import AttrValue
 
 FLOAT, _BOOL, _UINT8 = (BY_NAME[name].number for name in ("float32", "bool", "uint8"))
 INTEGERS = (BY_NAME["int32"].number, BY_NAME["int64"].number)
@@ -52,7 +52,7 @@ class Admission:
         )
 
 
-def _value(attribute: Message) -> object:
+def _value(attribute: AttrValue) -> object:
     kind = attribute.WhichOneof("value") or "list"
     return tuple(attribute.list.i) if kind == "list" else getattr(attribute, kind)
 

@@ -1,6 +1,6 @@
 """The `tf.Example` features that a signature parses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from salver.graph.flat import FlatGraph, Node
@@ -48,7 +48,7 @@ def _features(node: Node) -> Iterator[tuple[str, FeatureSpec]]:
             yield key, FeatureSpec(BY_NUMBER[dtype].name, shape if fixed else None, _is_empty(default.node))
 
 
-def _any_length(keys: list[str], dtypes: list[int]) -> Iterator[tuple[str, FeatureSpec]]:
+def _any_length(keys: list[str], dtypes: Iterable[int]) -> Iterator[tuple[str, FeatureSpec]]:
     for key, dtype in zip(keys, dtypes, strict=False):
         if key:
             yield key, FeatureSpec(BY_NUMBER[dtype].name, None, required=False)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from salver.errors import InvalidArgument, clip
 from salver.savedmodel.signatures import Signature, shape_of
-from salver.wire.proto.messages import AttrValue, Message
+from salver.wire.proto.messages import AttrValue, FunctionDef, MetaGraphDef, NodeDef, OpDef
 
 FEED = "<feed>"  # the op of a node that stands for a signature's input
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -23,13 +23,13 @@ _MAX_CALL_DEPTH = 40
 class Node:
     name: str  # unique in its FlatGraph; a top-level node keeps its own
     op: str
-    proto: Message  # the NodeDef, for its attrs
-    op_def: Message | None
+    proto: NodeDef
+    op_def: OpDef | None
     inputs: list["Tensor"] = field(default_factory=list, repr=False)
     after: list["Node"] = field(default_factory=list, repr=False)  # control inputs
 
-    def attr(self, name: str) -> Message:
-        """An AttrValue: the node's own, else the op's default, which exporters strip, else an empty one."""
+    def attr(self, name: str) -> AttrValue:
+        """The node's own, else the op's default, which exporters strip, else an empty one."""
         if name in self.proto.attr:
             return self.proto.attr[name]
         declared = self.op_def.attr if self.op_def else ()
@@ -76,24 +76,24 @@ class Tensor(NamedTuple):
         return dtypes[self.port] if self.port < len(dtypes) else 0
 
 
-def _dtypes(node: Node, argument: Message) -> list[int]:
+def _dtypes(node: Node, argument: OpDef.ArgDef) -> list[int]:
     """One named input or output of an op can be a list of tensors."""
     if argument.type_list_attr:
         return list(node.attr(argument.type_list_attr).list.type)
-    count: int = node.attr(argument.number_attr).i if argument.number_attr else 1
+    count = node.attr(argument.number_attr).i if argument.number_attr else 1
     return [node.attr(argument.type_attr).type if argument.type_attr else argument.type] * count
 
 
 class GraphIndex:
     """A MetaGraphDef's nodes, functions and op definitions, by name."""
 
-    def __init__(self, meta_graph: Message, known_ops: Mapping[str, Message] | None = None) -> None:
+    def __init__(self, meta_graph: MetaGraphDef, known_ops: Mapping[str, OpDef] | None = None) -> None:
         self.graph_def = meta_graph.graph_def
         self.nodes = {node.name: node for node in self.graph_def.node}
         self.functions = {function.signature.name: function for function in self.graph_def.library.function}
         self.ops = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op} | dict(known_ops or {})
 
-    def op_def(self, op: str) -> Message | None:
+    def op_def(self, op: str) -> OpDef | None:
         """A function's name can stand as an op too."""
         return self.functions[op].signature if op in self.functions else self.ops.get(op)
 
@@ -123,8 +123,8 @@ class _Scope:
     """The top-level graph, or one call of a function."""
 
     prefix: str
-    protos: Mapping[str, Message]
-    function: Message | None = None
+    protos: Mapping[str, NodeDef]
+    function: FunctionDef | None = None
     caller: "_Scope | None" = None
     arguments: Mapping[str, str] = field(default_factory=dict)  # to references in the caller's scope
     depth: int = 0
@@ -175,7 +175,7 @@ class FlatGraph:
                 names += (value.func.name, *(function.name for function in value.list.func))
         return (name for name in names if name in self.index.functions)
 
-    def _unconnected_body(self, function: Message) -> list[Node]:
+    def _unconnected_body(self, function: FunctionDef) -> list[Node]:
         """A function's nodes, wired to each other but not to the caller: its arguments are feeds."""
         ops, scope = self.index.ops, _Scope("", {proto.name: proto for proto in function.node_def})
         body = {name: Node(name, proto.op, proto, ops.get(proto.op)) for name, proto in scope.protos.items()}
@@ -201,16 +201,14 @@ class FlatGraph:
                 assert callee.function is not None
                 node.op = "NoOp"
                 node.after = [self._node(name, callee) for name in self._always_run(callee.function)]
-                references = [reference for reference in node.proto.input if reference[0] == "^"]
-            else:
-                references = node.proto.input
-            for reference in references:
+            for reference in node.proto.input:
                 if reference[0] != "^":
-                    node.inputs.append(self._tensor(reference, scope))
+                    if callee is None:
+                        node.inputs.append(self._tensor(reference, scope))
                 elif not self._is_given(reference[1:], scope):
                     node.after.append(self._node(reference[1:], scope))
 
-    def _always_run(self, function: Message) -> list[str]:
+    def _always_run(self, function: FunctionDef) -> list[str]:
         """The nodes that run though no output needs them. TF1's functions list none, and run every stateful one."""
         if function.control_ret:
             return list(function.control_ret.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from salver.graph.dense_core import DenseCore
 from salver.graph.flat import FEED, FlatGraph, Node, Tensor
 from salver.wire.dtypes import BY_NAME, BY_NUMPY, FLOAT32, Array
-from salver.wire.proto.messages import GraphDef, Message
+from salver.wire.proto.messages import GraphDef, VersionDef
 from salver.wire.proto.tensors import to_proto
 
 _REFERENCE_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT plus this
@@ -50,7 +50,9 @@ class FlatCopy:
         return f"{self._names[tensor.node]}:{0 if tensor.node.op == FEED else tensor.port}"
 
 
-def core_graph_def(core: DenseCore, constants: Sequence[Array], samples: Sequence[Array], versions: Message) -> Message:
+def core_graph_def(
+    core: DenseCore, constants: Sequence[Array], samples: Sequence[Array], versions: VersionDef
+) -> GraphDef:
     """The core alone, frozen. Its inputs are `input_0` and so on, and its outputs `output_0` and so on.
 
     `samples` are values of its inputs. They give the dtypes, and the ranks where the graph does not.
@@ -77,7 +79,7 @@ def core_graph_def(core: DenseCore, constants: Sequence[Array], samples: Sequenc
     return graph_def
 
 
-def _add_placeholder(graph_def: Message, name: str, dtype: int, shape: Sequence[int] | None) -> None:
+def _add_placeholder(graph_def: GraphDef, name: str, dtype: int, shape: Sequence[int] | None) -> None:
     placeholder = graph_def.node.add(name=name, op="Placeholder")
     placeholder.attr["dtype"].type = dtype
     stated = placeholder.attr["shape"].shape
@@ -86,7 +88,7 @@ def _add_placeholder(graph_def: Message, name: str, dtype: int, shape: Sequence[
         stated.dim.add(size=size)
 
 
-def _add_copy(graph_def: Message, name: str, node: Node, inputs: Iterable[str]) -> None:
+def _add_copy(graph_def: GraphDef, name: str, node: Node, inputs: Iterable[str]) -> None:
     """With its default attributes written out, and without the private ones, which name other nodes."""
     copy = graph_def.node.add(name=name, op=node.op, input=inputs, device=node.proto.device)
     if node.op != "NoOp":

@@ -8,13 +8,13 @@ from google.protobuf.message import DecodeError
 from salver.errors import DataLoss, NotFound
 from salver.savedmodel.reader import refuse_lfs_pointer
 from salver.savedmodel.signatures import callable_signatures
-from salver.wire.proto.messages import AssetFileDef, Message
+from salver.wire.proto.messages import AssetFileDef, MetaGraphDef
 
 _RESTORED_OPS = ("Variable", "VarHandleOp", "MutableHashTable", "MutableDenseHashTable")
 _SHARD = re.compile(r"variables\.data-\d{5}-of-(\d{5})")
 
 
-def missing_variables(folder: Path, meta_graph: Message) -> list[str]:
+def missing_variables(folder: Path, meta_graph: MetaGraphDef) -> list[str]:
     """Paths inside `folder`. A frozen model needs no variables, so it lacks none."""
     variables = folder / "variables"
     names = {entry.name for entry in variables.iterdir()} if variables.is_dir() else set()
@@ -29,7 +29,7 @@ def missing_variables(folder: Path, meta_graph: Message) -> list[str]:
     return [f"variables/{name}" for name in sorted(absent)]
 
 
-def missing_assets(folder: Path, meta_graph: Message) -> list[str]:
+def missing_assets(folder: Path, meta_graph: MetaGraphDef) -> list[str]:
     """Paths inside `folder`. A missing asset fails a load only if the init op reads it."""
     assets = list(meta_graph.asset_file_def)
     if not assets and "saved_model_assets" in meta_graph.collection_def:
@@ -42,7 +42,7 @@ def missing_assets(folder: Path, meta_graph: Message) -> list[str]:
     return sorted(path for path in paths if not (folder / path).exists())
 
 
-def require_variables(folder: Path, meta_graph: Message) -> None:
+def require_variables(folder: Path, meta_graph: MetaGraphDef) -> None:
     """TensorFlow would load a model without its variables, and then fail every request."""
     if missing := missing_variables(folder, meta_graph):
         raise NotFound(
@@ -54,7 +54,7 @@ def require_variables(folder: Path, meta_graph: Message) -> None:
             refuse_lfs_pointer(path)
 
 
-def _restores_variables(meta_graph: Message) -> bool:
+def _restores_variables(meta_graph: MetaGraphDef) -> bool:
     """Whether an output reads a variable. Freezing can leave unused ones, and their saver, in the graph."""
     if not meta_graph.saver_def.restore_op_name:
         return False

@@ -3,7 +3,7 @@
 import re
 
 from salver.savedmodel.reader import graph_nodes
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import MetaGraphDef
 
 # Import name, and a pattern for the start of its ops' names.
 _PACKAGES = {
@@ -21,7 +21,7 @@ _PACKAGES = {
 }
 
 
-def ops_used(meta_graph: Message) -> set[str]:
+def ops_used(meta_graph: MetaGraphDef) -> set[str]:
     functions = {function.signature.name for function in meta_graph.graph_def.library.function}
     return {node.op for node in graph_nodes(meta_graph.graph_def)} - functions
 

@@ -1,40 +1,31 @@
 """Reading `saved_model.pb`, and saying in a line why it cannot be read."""
 
 from collections.abc import Collection, Iterator
-from itertools import islice
 from pathlib import Path
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from salver.errors import DataLoss, NotFound, PermissionDenied, SalverError, Unimplemented, listing
-from salver.wire.proto.messages import Message, SavedModel
+from salver.errors import DataLoss, NotFound, PermissionDenied, SalverError, listing
+from salver.wire.proto.messages import GraphDef, MetaGraphDef, NodeDef, SavedModel
 from salver.wire.text import as_text
 
 SERVE_TAGS = ("serve",)
 VERSION_RULE = "The name of a version's folder is a whole number, such as 1."
-_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "model.tflite")
+GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _LFS_POINTER = b"version https://git-lfs"
-_EXPORTABLE = (".h5", ".hdf5", ".keras", ".meta", ".pb")
 
 
-def holds_model(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _MODEL_FILES)
-
-
-def read_saved_model(folder: Path) -> Message:
-    binary, text = folder / "saved_model.pb", folder / "saved_model.pbtxt"
+def read_saved_model(folder: Path) -> SavedModel:
+    binary, text = (folder / name for name in GRAPH_FILES)
     try:
-        path = binary if binary.is_file() else text
-        if not path.is_file():
-            raise no_model_error(folder)
+        path = text if text.is_file() and not binary.is_file() else binary
         refuse_lfs_pointer(path)
+        content = path.read_bytes()
         if path is binary:
-            saved_model = SavedModel.FromString(path.read_bytes())
+            saved_model = SavedModel.FromString(content)
         else:
-            saved_model = text_format.Parse(
-                as_text(path.read_bytes(), "strict"), SavedModel(), allow_unknown_field=True
-            )
+            saved_model = text_format.Parse(as_text(content, "strict"), SavedModel(), allow_unknown_field=True)
     except OSError as error:
         raise unreadable(error) from None
     except (DecodeError, text_format.ParseError, UnicodeDecodeError):
@@ -47,8 +38,8 @@ def read_saved_model(folder: Path) -> Message:
     return saved_model
 
 
-def pick_meta_graph(saved_model: Message, tags: Collection[str] = SERVE_TAGS) -> Message:
-    """The MetaGraphDef whose tags equal `tags`."""
+def read_meta_graph(folder: Path, tags: Collection[str] = SERVE_TAGS) -> MetaGraphDef:
+    saved_model = read_saved_model(folder)
     for meta_graph in saved_model.meta_graphs:
         if set(meta_graph.meta_info_def.tags) == set(tags):
             return meta_graph
@@ -59,7 +50,7 @@ def pick_meta_graph(saved_model: Message, tags: Collection[str] = SERVE_TAGS) ->
     )
 
 
-def graph_nodes(graph_def: Message) -> Iterator[Message]:
+def graph_nodes(graph_def: GraphDef) -> Iterator[NodeDef]:
     """Every NodeDef, those inside functions included."""
     yield from graph_def.node
     for function in graph_def.library.function:
@@ -75,32 +66,3 @@ def refuse_lfs_pointer(path: Path) -> None:
 def unreadable(error: OSError) -> SalverError:
     kind = PermissionDenied if isinstance(error, PermissionError) else NotFound
     return kind(f"Cannot read {error.filename}: {error.strerror}.")
-
-
-def no_model_error(path: Path) -> SalverError:
-    """Why `path` is not a SavedModel: what is there instead, and what to do about it."""
-    try:
-        if (path / "export.meta").exists():
-            return Unimplemented(f"Session Bundle is deprecated and removed: export {path} again as a SavedModel.")
-        found = _found_instead(path)
-    except OSError as error:
-        return unreadable(error)
-    return NotFound(f"{path} does not appear to contain a SavedModel bundle (no saved_model.pb): {found}")
-
-
-def _found_instead(path: Path) -> str:
-    if not path.exists():
-        return "there is no such path."
-    entries = list(islice(path.iterdir(), 200)) if path.is_dir() else [path]
-    if not entries:
-        return "the folder is empty."
-    found = f"found {listing((entry.name for entry in entries), limit=6)}."
-    if nested := next((entry for entry in entries if entry.is_dir() and holds_model(entry)), None):
-        if path.name.isdigit():  # so `path` is a version's folder, and no base path
-            return f"{found} There is a model one level down, in {nested}."
-        return f"{found} {VERSION_RULE} Rename {nested}, or give that path itself."
-    if any(entry.name == "model.tflite" for entry in entries):
-        return f"{found} To serve model.tflite, pass --prefer_tflite_model."
-    if source := next((entry for entry in entries if entry.suffix in _EXPORTABLE), None):
-        return f"{found} Convert {source.name} with `salver export`."
-    return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from salver.wire.dtypes import BY_NUMBER, shape_text
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import SignatureDef, TensorInfo, TensorProto, TensorShapeProto
 
 DEFAULT_SIGNATURE = "serving_default"
 CLASSIFY_METHOD = "tensorflow/serving/classify"
@@ -24,7 +24,7 @@ class TensorSpec:
     shape: tuple[int, ...] | None  # -1 for a dim of any size; None for any rank
 
     @classmethod
-    def from_proto(cls, info: Message) -> Self:
+    def from_proto(cls, info: TensorInfo) -> Self:
         dtype = BY_NUMBER.get(info.dtype)
         return cls(info.name, dtype.name if dtype else "unsupported", shape_of(info.tensor_shape))
 
@@ -42,10 +42,10 @@ class Signature:
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     method_name: str = PREDICT_METHOD
-    defaults: Mapping[str, Message] = field(default_factory=dict, repr=False)  # TensorProtos, by input alias
+    defaults: Mapping[str, TensorProto] = field(default_factory=dict, repr=False)  # by input alias
 
     @classmethod
-    def from_proto(cls, proto: Message) -> Self:
+    def from_proto(cls, proto: SignatureDef) -> Self:
         return cls(_specs(proto.inputs), _specs(proto.outputs), proto.method_name, dict(proto.defaults))
 
 
@@ -55,14 +55,14 @@ def shape_fits(shape: tuple[int, ...], stated: tuple[int, ...] | None) -> bool:
     return len(shape) == len(stated) and all(size in (-1, given) for size, given in zip(stated, shape, strict=True))
 
 
-def shape_of(proto: Message) -> tuple[int, ...] | None:
+def shape_of(proto: TensorShapeProto) -> tuple[int, ...] | None:
     return None if proto.unknown_rank else tuple(dim.size for dim in proto.dim)
 
 
-def _specs(infos: Mapping[str, Message]) -> dict[str, TensorSpec]:
+def _specs(infos: Mapping[str, TensorInfo]) -> dict[str, TensorSpec]:
     return {alias: TensorSpec.from_proto(infos[alias]) for alias in sorted(infos)}
 
 
-def callable_signatures(signature_defs: Mapping[str, Message]) -> dict[str, Signature]:
+def callable_signatures(signature_defs: Mapping[str, SignatureDef]) -> dict[str, Signature]:
     names = sorted(set(signature_defs) - _LOADER_ENTRIES)
     return {name: Signature.from_proto(signature_defs[name]) for name in names}

@@ -1,12 +1,8 @@
 """Version folders under a base path."""
 
-import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-
-from salver.errors import NotFound
-from salver.savedmodel.reader import holds_model, no_model_error
 
 URI_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*", re.ASCII)
@@ -35,37 +31,3 @@ def folders_in(path: Path) -> list[str]:
 
 def versions_in(base_path: Path) -> dict[int, Path]:
     return {number: base_path / name for number, name in version_names(folders_in(base_path)).items()}
-
-
-def is_base_path(folder: Path) -> bool:
-    return any(map(holds_model, versions_in(folder).values()))
-
-
-def visible_folders(folder: Path) -> list[Path]:
-    """Leaves out what tools put there, such as the `.snapshot` and `lost+found` of a volume's root."""
-    names = sorted(folders_in(folder))
-    return [folder / name for name in names if not name.startswith(".") and name not in ("lost+found", "__pycache__")]
-
-
-def models_in(folder: Path) -> list[Path]:
-    """Its SavedModels and base paths."""
-    readable = (path for path in visible_folders(folder) if os.access(path, os.R_OK | os.X_OK))
-    return [path for path in readable if holds_model(path) or is_base_path(path)]
-
-
-def find_model(path: Path, version: int | None = None) -> Path:
-    """The folder of a model, given that folder, its `saved_model.pb`, or a base path of versions."""
-    try:
-        if path.name in ("saved_model.pb", "saved_model.pbtxt") and path.is_file():
-            path = path.parent
-        if version is None and holds_model(path):
-            return path
-        versions = versions_in(path)
-    except OSError:
-        versions = {}
-    if version is not None and version not in versions:
-        present = ", ".join(map(str, sorted(versions))) or "none"
-        raise NotFound(f"{path} has no version {version}. Versions there: {present}.")
-    if not versions:
-        raise no_model_error(path)
-    return versions[max(versions) if version is None else version]

@@ -7,14 +7,14 @@ from google.protobuf.message import DecodeError
 
 from salver.errors import DataLoss, InvalidArgument
 from salver.savedmodel.reader import unreadable
-from salver.wire.proto.messages import Message, PredictionLog
+from salver.wire.proto.messages import PredictionLog
 from salver.wire.tfrecord import read_records
 
 WARMUP_FILE = Path("assets.extra/tf_serving_warmup_requests")
 MAX_WARMUP_RECORDS = 1000
 
 
-def warmup_logs(folder: Path) -> Iterator[Message]:
+def warmup_logs(folder: Path) -> Iterator[PredictionLog]:
     """The records of a version's warm-up file; none if it has no such file."""
     path = folder / WARMUP_FILE
     for count, log in enumerate(read_logs(path) if path.is_file() else (), 1):
@@ -25,7 +25,7 @@ def warmup_logs(folder: Path) -> Iterator[Message]:
         yield log
 
 
-def read_logs(path: Path) -> Iterator[Message]:
+def read_logs(path: Path) -> Iterator[PredictionLog]:
     try:
         with path.open("rb") as file:
             yield from map(PredictionLog.FromString, read_records(file))

@@ -16,7 +16,7 @@ _LONGEST_RUN = 30.0  # seconds, of a graph with loops
 
 
 class Mismatch(Exception):
-    """OpenVINO gave a wrong answer."""
+    """The engine gave a wrong answer."""
 
 
 class Comparison:

@@ -1,4 +1,4 @@
-"""Taking a signature off OpenVINO for good, in every model of this process that has the same content."""
+"""Taking a signature back to TensorFlow for good, in every model of this process that has the same content."""
 
 import logging
 import threading
@@ -16,11 +16,11 @@ announcers: list[Callable[[str, str], None]] = []  # to other processes; each ge
 
 
 class Demotion:
-    """One that may befall a route. If it has happened before, it does so at once."""
+    """Ready for one signature of one loaded model. If it was demoted before, that applies at once."""
 
-    def __init__(self, choice: EngineChoice, entry: Entry, key: str, signature: str, where: str) -> None:
+    def __init__(self, choice: EngineChoice, entry: Entry, key: str, signature: str, where: str, title: str) -> None:
         self._choice, self._entry, self._signature, self._where = choice, entry, signature, where
-        self.key = f"{key} {signature}"
+        self.key, self._title = f"{key} {signature}", title
         with _lock:
             _possible.add(self)
             if reason := _reasons.get(self.key) or entry.demotion(signature):
@@ -35,7 +35,7 @@ class Demotion:
     def apply(self, reason: str) -> None:
         choice = self._choice
         if not choice.demoted:
-            choice.demoted, choice.accelerator, choice.note = True, None, f"OpenVINO was demoted: {reason}"
+            choice.demoted, choice.accelerator, choice.note = True, None, f"{self._title} was demoted: {reason}"
             _logger.warning("%s is back on TensorFlow for good. %s.", self._where, choice.note)
 
 

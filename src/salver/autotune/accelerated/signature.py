@@ -1,4 +1,4 @@
-"""OpenVINO serving a signature, with TensorFlow behind it and looking over its shoulder."""
+"""A signature whose core runs on another engine. TensorFlow checks it, and answers whatever it declines."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from salver.autotune.accelerated.comparison import Comparison, Mismatch
 from salver.autotune.accelerated.split_run import Known, SplitRun
 from salver.autotune.verdict import Layout, Verdict
 from salver.engines.backend import Threads
-from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.engine import CompiledCore
 from salver.engines.plan import Accelerated, Plan, Tensors
 from salver.engines.tensorflow.session import Session
 from salver.errors import DeadlineExceeded, SalverError
 from salver.wire.dtypes import Array
 
 _LONG_RUN = 0.002  # seconds; next to this, a hand-over to another thread costs nothing
-_COST_OF_A_TRIAL = 5  # in runs on TensorFlow: OpenVINO compiles kernels for each new shape
+_COST_OF_A_TRIAL = 5  # in runs on TensorFlow: an engine may compile kernels for each new shape
 _MOST_PLANS, _MOST_SHAPES = 256, 16_384
 
 
@@ -38,11 +38,11 @@ class Examined(NamedTuple):
 
 class AcceleratedSignature:
     def __init__(
-        self, session: Session, core: OpenVinoCore, verdict: Verdict, settings: Mapping[bool, Threads]
+        self, engine: str, session: Session, core: CompiledCore, verdict: Verdict, settings: Mapping[bool, Threads]
     ) -> None:
         """`settings` is for a lone caller (False) and for a crowd (True); it lacks one where TensorFlow is faster."""
         assert verdict.layout is not None
-        self._core, self._settings, self._layout = core, settings, verdict.layout
+        self.engine, self._core, self._settings, self._layout = engine, core, settings, verdict.layout
         self._long = min((timing.cpu_seconds for timing in verdict.timings), default=0) > _LONG_RUN
         self._steps = lru_cache(_MOST_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
         self._shape: Callable[[Hashable], _Shape] = lru_cache(_MOST_SHAPES)(lambda _: _Shape())
@@ -77,12 +77,14 @@ class AcceleratedSignature:
                     self._reported, "a live request", comparison.audit, [*map(np.copy, results)], _copy(given)
                 )
             )
-        return Accelerated(split.outputs(known))
+        outputs = Accelerated(split.outputs(known))
+        outputs.engine = self.engine
+        return outputs
 
     def examine(self, plan: Plan, inputs: Tensors, outputs: Known) -> Examined | None:
         """Compare the engines now, at each setting, on a request to which the model gave these outputs.
 
-        None for a request that OpenVINO does not take. Raises Mismatch.
+        None for a request that the engine does not take. Raises Mismatch.
         """
         split, comparison = self._steps(plan)
         given = split.before(inputs, plan.choice.crowded)
@@ -104,7 +106,7 @@ class AcceleratedSignature:
     def _answer_new_shape(
         self, plan: Plan, given: Known, shape: _Shape, crowded: bool, timeout: float | None
     ) -> dict[str, Array]:
-        """TensorFlow answers, and only then is OpenVINO tried: it checks shapes less, and a crash there is ours.
+        """TensorFlow answers, and only then is the engine tried: it checks shapes less, and a crash there is ours.
 
         Sizes that never come again must not triple the work, so a first sight is tried only within a budget.
         """
@@ -112,14 +114,16 @@ class AcceleratedSignature:
         reference = comparison.answer(given, plan.choice.crowded if crowded else plan.choice.alone, timeout)
         repeated, shape.seen = shape.seen, True
         if self._trials.claim(urgent=repeated):
-            trial = partial(self._reported, "a new shape", self._try_unblanked, plan, shape, self._settings[crowded])
+            trial = partial(
+                self._reported, "a new shape", self._try_on_varied_input, plan, shape, self._settings[crowded]
+            )
             if timeout is not None and timeout < _COST_OF_A_TRIAL * (monotonic() - started):
                 self._trials.spend_later(lambda: partial(trial, _copy(reference)))
             else:
                 self._trials.spend(partial(trial, reference))
         return split.outputs(reference)
 
-    def _try_unblanked(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> None:
+    def _try_on_varied_input(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> None:
         """A blank image looks the same whichever pixel is read, so noise takes its place."""
         name = max(self._layout.core_inputs, key=lambda name: reference[name].size)
         if name not in self._layout.sizes and (array := reference[name]).dtype.kind in "fu" and _is_blank(array):
@@ -129,7 +133,7 @@ class AcceleratedSignature:
         self._try(plan, shape, threads, reference)
 
     def _try(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> bool:
-        """Whether OpenVINO took these values. If it did not, the shape may be tried again on others."""
+        """Whether the engine took these values. If it did not, the shape may be tried again on others."""
         split, comparison = self._steps(plan)
         if not all(reference[name] for name in self._layout.counts):
             shape.sound = False  # an image smaller than a window, say; the engines differ on empty tensors

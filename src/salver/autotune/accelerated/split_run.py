@@ -1,4 +1,4 @@
-"""A signature run in up to three steps: TensorFlow, the dense core on OpenVINO, and TensorFlow again."""
+"""A signature run in up to three steps: TensorFlow, the dense core on another engine, and TensorFlow again."""
 
 from collections.abc import Collection, Iterable, Sequence
 

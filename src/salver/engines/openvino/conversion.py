@@ -20,11 +20,11 @@ from salver.engines.openvino.runtime import INPUT_RANGES, MARGINS
 from salver.graph.dense_core import DenseCore
 from salver.graph.writing import core_graph_def
 from salver.wire.dtypes import Array
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import VersionDef
 
 
 def convert(
-    core: DenseCore, constants: Sequence[Array], samples: Sequence[Array], versions: Message, target: Path
+    core: DenseCore, constants: Sequence[Array], samples: Sequence[Array], versions: VersionDef, target: Path
 ) -> None:
     """Writes `target`, and a `.bin` beside it. `samples` are values of the core's inputs."""
     checks, frozen = checks_for(core, constants), target.with_suffix(".frozen.pb")

@@ -16,7 +16,7 @@ from salver.errors import InvalidArgument, Unavailable, Unimplemented, clip
 from salver.graph.flat import split_name
 from salver.savedmodel.links import linked
 from salver.wire.dtypes import BY_NUMBER, Array, DType
-from salver.wire.proto.messages import Message, OpList, RunOptions
+from salver.wire.proto.messages import GraphDef, OpDef, OpList, RunOptions
 
 _ANY_NUMBER_OF_THREADS = 1_000_000  # TensorFlow's own default
 
@@ -74,7 +74,7 @@ class Session:
     ) -> "SessionCall":
         return SessionCall(self, feeds, fetches, targets, forgets)
 
-    def extend(self, graph_def: Message, prefix: str, links: Mapping[str, str]) -> None:
+    def extend(self, graph_def: GraphDef, prefix: str, links: Mapping[str, str]) -> None:
         """Add a graph under `prefix/`. `links` maps placeholders in it to the tensors that they stand for."""
         tf, handles = api(), self.handles()
         options = tf.NewImportGraphDefOptions()
@@ -139,8 +139,7 @@ class SessionCall:
 
 
 def _options(timeout_in_ms: int = 0, inter_op_thread_pool: int = 0) -> bytes:
-    data: bytes = RunOptions(timeout_in_ms=timeout_in_ms, inter_op_thread_pool=inter_op_thread_pool).SerializeToString()
-    return data
+    return RunOptions(timeout_in_ms=timeout_in_ms, inter_op_thread_pool=inter_op_thread_pool).SerializeToString()
 
 
 @cache
@@ -176,8 +175,8 @@ def _dtype(output: Output, name: str) -> DType:
     return dtype
 
 
-def registered_ops() -> dict[str, Message]:
-    """The OpDef of every op that this process can run, by name."""
+def registered_ops() -> dict[str, OpDef]:
+    """Every op that this process can run, by name."""
     buffer = api().GetAllOpList()
     serialized = ctypes.string_at(buffer.contents.data, buffer.contents.length)
     api().DeleteBuffer(buffer)

@@ -7,7 +7,7 @@ import signal
 from contextlib import suppress
 
 from salver.errors import SalverError
-from salver.formats.loaded import LoadedModel, open_untried
+from salver.formats.loaded import LoadedModel
 from salver.formats.samples import recorded_inputs
 from salver.formats.trials.probing import LONGEST_RUN, find_defect
 from salver.formats.trials.trial import DEFECTIVE
@@ -19,7 +19,7 @@ _GIVE_UP_AFTER = 30  # seconds, for all the runs
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    model = open_untried(*take_job())
+    model = LoadedModel(*take_job())
     signal.alarm(_GIVE_UP_AFTER)
     runnable = {name for name, traits in model.traits.items() if traits.self_contained}
     if defect := find_defect(model, runnable - _run_warmup_records(model, runnable)):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from salver.engines.settings import EngineSettings
 from salver.engines.tensorflow.onednn import cpu_fingerprint, decide_onednn
+from salver.formats.format import Format
 from salver.savedmodel.warmup import WARMUP_FILE
 from salver.system.cache import cache_folder
 
@@ -15,12 +16,10 @@ _MAX_REMEMBERED = 10_000
 _passed: set[str] = set()
 
 
-def trial_digest(folder: Path, settings: EngineSettings) -> str:
+def trial_digest(folder: Path, model_format: Format, settings: EngineSettings) -> str:
     """Of what a trial runs, and with what. Not of the variables: a retrained model often has the graph of the last."""
-    tflite = settings.serves_tflite(folder)
-    graphs = ("model.tflite",) if tflite else ("saved_model.pb", "saved_model.pbtxt")
-    contents = [_content(folder / name) for name in (*graphs, WARMUP_FILE)]
-    libraries = [_installed(name) for name in ("ai_edge_litert" if tflite else "tensorflow", *settings.op_libraries)]
+    contents = [_content(folder / name) for name in (*model_format.graphs, WARMUP_FILE)]
+    libraries = [_installed(name) for name in (model_format.package, *settings.op_libraries)]
     setup = (_REVISION, cpu_fingerprint(), decide_onednn(), settings.tags, settings.session_config)
     return hashlib.sha256(ascii((contents, libraries, setup)).encode()).hexdigest()
 

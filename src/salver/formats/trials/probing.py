@@ -1,18 +1,13 @@
 """Finding out that no call on a model can succeed. Any doubt counts in the model's favour."""
 
-import re
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
-from salver.engines.tensorflow.session import registered_ops
 from salver.errors import SalverError, clip
+from salver.formats.format import Defect
 from salver.formats.samples import made_up_inputs
-from salver.formats.trials.defects import CALLS_PYTHON, Defect, defect_in
-from salver.graph.branches import always_runs
-from salver.graph.flat import FlatGraph, GraphIndex
-from salver.savedmodel.reader import pick_meta_graph, read_saved_model
+from salver.formats.savedmodel.defects import CALLS_PYTHON
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 
 if TYPE_CHECKING:
@@ -20,9 +15,6 @@ if TYPE_CHECKING:
 
 LONGEST_RUN = 1.0  # seconds, of a graph with loops on made-up input; the time to prepare it is not counted
 _NO_SIGNATURES = "It has no signature. Export it again with one, as in tf.saved_model.save(..., signatures=...)."
-_FAILED_NODE = re.compile(r"\{\{node ([^}]+)\}\}")
-# TensorFlow inlines most branches under such names, and then wants a kernel for every node before it runs any.
-_INLINED_WITHOUT_KERNEL = re.compile(r"No OpKernel .* used by \{\{node \S*/(then|else|body|cond|branch\d+)/_\d+/")
 
 
 def find_defect(model: "LoadedModel", runnable: Collection[str]) -> Defect | None:
@@ -45,6 +37,7 @@ def _if_all(defects: list[Defect | None]) -> Defect | None:
 class _Probe:
     def __init__(self, model: "LoadedModel", runnable: Collection[str]) -> None:
         self._model, self._runnable = model, runnable
+        self._defect_behind = model.format.defect_finder(model.folder, model.settings)
 
     def signature(self, name: str) -> Defect | None:
         outputs = list(self._model.signatures[name].outputs)
@@ -65,24 +58,8 @@ class _Probe:
                 self._model.plan(name, inputs, outputs).run(inputs, timeout=LONGEST_RUN)
                 return None
         except SalverError as error:
-            defect = defect_in(str(error))
-            return defect if defect and self._is_certain(str(error), name, outputs) else None
+            wanted = replace(signature, outputs={alias: signature.outputs[alias] for alias in outputs})
+            return self._defect_behind(wanted, str(error))
         except (MemoryError, ValueError):  # the input that was made up is too large, or of too high a rank
             return None
         return Defect(CALLS_PYTHON) if traits.calls_python else None
-
-    def _is_certain(self, message: str, name: str, outputs: list[str]) -> bool:
-        """Other input might take another branch."""
-        if _INLINED_WITHOUT_KERNEL.search(message):
-            return True
-        signature, node = self._model.signatures[name], _FAILED_NODE.search(message)
-        wanted = replace(signature, outputs={alias: signature.outputs[alias] for alias in outputs})
-        try:
-            return always_runs(FlatGraph(self._index, wanted), node[1] if node else "")
-        except (SalverError, LookupError, ValueError):  # a malformed branch, or no SavedModel
-            return False
-
-    @cached_property
-    def _index(self) -> GraphIndex:
-        model = self._model
-        return GraphIndex(pick_meta_graph(read_saved_model(model.folder), model.settings.tags), registered_ops())

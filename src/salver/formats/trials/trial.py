@@ -15,7 +15,8 @@ from salver.engines.settings import EngineSettings
 from salver.engines.tensorflow.onednn import decide_onednn
 from salver.engines.tensorflow.session import registered_ops
 from salver.errors import DataLoss, clip
-from salver.formats.trials.defects import Defect
+from salver.formats.format import Defect, Format
+from salver.formats.table import format_of
 from salver.formats.trials.passed import has_passed, remember_pass, trial_digest
 from salver.system.children import Ending, run_child
 from salver.system.fork_server import ForkServer
@@ -71,12 +72,13 @@ def stop_fork_server() -> None:
 
 def try_in_child(folder: Path, settings: EngineSettings) -> Trial:
     """Raises if the model crashes. A load that merely fails is left for the real load to report."""
+    model_format = format_of(folder, settings)
     try:
-        digest = trial_digest(folder, settings)
+        digest = trial_digest(folder, model_format, settings)
         if has_passed(digest):
             return Trial(finished=True)
         # At start-up a trial takes no more than the load that follows it.
-        if _fork_server is None and _bytes_needed(folder) > free_memory():
+        if _fork_server is None and _bytes_needed(folder, model_format) > free_memory():
             return Trial(finished=False)
         status, output = _run((folder, settings))
     except OSError:  # a machine with no room for a child must still be able to load
@@ -84,7 +86,7 @@ def try_in_child(folder: Path, settings: EngineSettings) -> Trial:
     if -status in _CRASHES:
         fatal = next((line.partition("] ")[2] for line in output.splitlines() if line.startswith("F")), "")
         raise DataLoss(
-            f"{folder} crashed {'LiteRT' if settings.serves_tflite(folder) else 'TensorFlow'} in a trial process "
+            f"{folder} crashed {model_format.library} in a trial process "
             f"({clip(fatal, 300) or signal.Signals(-status).name}). "
             "Its graph is probably damaged: copy or export it again."
         )
@@ -102,7 +104,8 @@ def _run(job: object) -> Ending:
     return run_child(_CHILD, job, _ENVIRONMENT)
 
 
-def _bytes_needed(folder: Path) -> int:
+def _bytes_needed(folder: Path, model_format: Format) -> int:
     """A container that runs out of memory may be killed whole, which is worse than a load with no trial."""
-    files = (*folder.glob("saved_model.pb*"), *folder.glob("variables/*"), *folder.glob("model.tflite"))
+    patterns = (*model_format.graphs, *(f"{name}/*" for name in model_format.weights))
+    files = (path for pattern in patterns for path in folder.glob(pattern))
     return _BASE_BYTES + _COPIES_OF_THE_MODEL * sum(path.stat().st_size for path in files)

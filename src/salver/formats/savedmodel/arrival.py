@@ -1,12 +1,13 @@
-"""Whether a version has arrived whole. A copy in progress is told apart from faults that waiting cannot cure."""
+"""Whether a SavedModel has arrived whole. A copy in progress is told apart from faults that waiting cannot cure."""
 
 from collections.abc import Collection
 from pathlib import Path
 
-from salver.errors import DataLoss, NotFound, listing
+from salver.errors import DataLoss, listing
+from salver.formats.format import Incomplete
 from salver.savedmodel.checkpoint import is_whole_index, shard_sizes
 from salver.savedmodel.completeness import missing_assets, missing_variables
-from salver.savedmodel.reader import pick_meta_graph, read_saved_model, refuse_lfs_pointer
+from salver.savedmodel.reader import GRAPH_FILES, read_meta_graph, refuse_lfs_pointer
 from salver.wire.proto.fields import read_varint
 
 # How the names begin that a copy can deliver before the graph. Copying tools hide their temporary files with a dot.
@@ -14,19 +15,19 @@ _EARLY_NAMES = ("variables", "assets", "fingerprint", "keras_metadata", "saved_m
 _GRAPH_HEAD = b"\x08\x01\x12"  # schema version 1, then the tag of the first MetaGraphDef
 
 
-class Incomplete(NotFound):
-    """Files are absent or cut short, as they are while a version is being copied."""
-
-
-def require_whole(folder: Path, tags: Collection[str]) -> None:
-    """Raises Incomplete, naming what is awaited; or another error, for a folder that is no SavedModel."""
-    if _awaits_graph(folder):
+def refuse_awaited_graph(folder: Path) -> None:
+    """Raises Incomplete for a folder that is empty, or has only what a copy can deliver before the graph."""
+    names = {entry.name for entry in folder.iterdir()}
+    if names.isdisjoint(GRAPH_FILES) and (not names or any(name.startswith(_EARLY_NAMES) for name in names)):
         raise Incomplete(
             f"{folder} does not appear to contain a SavedModel bundle: it is missing saved_model.pb. "
             "Copy the whole SavedModel folder."
         )
+
+
+def require_whole(folder: Path, tags: Collection[str]) -> None:
     try:
-        meta_graph = pick_meta_graph(read_saved_model(folder), tags)
+        meta_graph = read_meta_graph(folder, tags)
     except DataLoss:
         if _is_cut_short(folder / "saved_model.pb"):
             raise _cut_short(folder, ["saved_model.pb"]) from None
@@ -35,13 +36,6 @@ def require_whole(folder: Path, tags: Collection[str]) -> None:
         raise Incomplete(f"{folder} is missing {listing(missing, limit=5)}. Copy the whole SavedModel folder.")
     if short := _short_variables(folder / "variables"):
         raise _cut_short(folder, [f"variables/{name}" for name in short])
-
-
-def _awaits_graph(folder: Path) -> bool:
-    names = [entry.name for entry in folder.iterdir()]
-    if "saved_model.pb" in names or "saved_model.pbtxt" in names:
-        return False
-    return not names or any(name.startswith(_EARLY_NAMES) for name in names)
 
 
 def _is_cut_short(graph: Path) -> bool:

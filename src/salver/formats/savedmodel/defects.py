@@ -1,9 +1,17 @@
 """The errors by which TensorFlow says that the model is at fault, and not its input, each with its fix."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
 
-from salver.errors import clip
+from salver.engines.tensorflow.session import registered_ops
+from salver.errors import SalverError, clip
+from salver.formats.format import Defect
+from salver.graph.branches import always_runs
+from salver.graph.flat import FlatGraph, GraphIndex
+from salver.savedmodel.reader import read_meta_graph
+from salver.savedmodel.signatures import Signature
 
 CALLS_PYTHON = (
     "it calls Python, through tf.py_function or tf.numpy_function, and a SavedModel holds no Python. "
@@ -54,11 +62,9 @@ _KNOWN = (
         False,
     ),
 )
-
-
-class Defect(NamedTuple):
-    reason: str  # the cause and the fix
-    cpu_only: bool = False
+_FAILED_NODE = re.compile(r"\{\{node ([^}]+)\}\}")
+# TensorFlow inlines most branches under such names, and then wants a kernel for every node before it runs any.
+_INLINED_WITHOUT_KERNEL = re.compile(r"No OpKernel .* used by \{\{node \S*/(then|else|body|cond|branch\d+)/_\d+/")
 
 
 def defect_in(message: str) -> Defect | None:
@@ -67,3 +73,22 @@ def defect_in(message: str) -> Defect | None:
         if found := re.search(pattern, message):
             return Defect(reason.format(clip(found[1], 200)), cpu_only)
     return None
+
+
+class DefectFinder:
+    def __init__(self, folder: Path, tags: Collection[str]) -> None:
+        self._folder, self._tags = folder, tags
+
+    def find(self, signature: Signature, message: str) -> Defect | None:
+        """None, too, where other input might take another branch."""
+        defect, node = defect_in(message), _FAILED_NODE.search(message)
+        if defect is None or _INLINED_WITHOUT_KERNEL.search(message):
+            return defect
+        try:
+            return defect if always_runs(FlatGraph(self._index, signature), node[1] if node else "") else None
+        except (SalverError, LookupError, ValueError):  # a malformed branch
+            return None
+
+    @cached_property
+    def _index(self) -> GraphIndex:
+        return GraphIndex(read_meta_graph(self._folder, self._tags), registered_ops())

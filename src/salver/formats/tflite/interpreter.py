@@ -20,7 +20,7 @@ from salver.graph.traits import GraphTraits
 from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
 from salver.wire.dtypes import BY_NUMPY, STRING, Array, DType
-from salver.wire.proto.messages import Message, SignatureDef
+from salver.wire.proto.messages import SignatureDef
 
 _SIGNATURES_ENTRY = b"signature_defs_metadata"
 _OPS = schema.BuiltinOperator
@@ -124,7 +124,7 @@ def _dtype(tensor: dict[str, Any]) -> DType:
     return dtype
 
 
-def _stored_signatures(model: Any) -> dict[str, Message]:
+def _stored_signatures(model: Any) -> dict[str, SignatureDef]:
     """A FlexBuffer map of serialized SignatureDefs. Upstream does not read TFLite's newer, native signatures."""
     for entry in map(model.Metadata, range(model.MetadataLength())):
         if entry.Name() == _SIGNATURES_ENTRY:
@@ -133,7 +133,7 @@ def _stored_signatures(model: Any) -> dict[str, Message]:
     return {}
 
 
-def _whole_graph_signature(interpreter: Any) -> Message:
+def _whole_graph_signature(interpreter: Any) -> SignatureDef:
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
     return SignatureDef(inputs=_infos(inputs), outputs=_infos(outputs), method_name=PREDICT_METHOD)
 

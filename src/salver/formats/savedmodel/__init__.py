@@ -1,0 +1,1 @@
+"""A SavedModel, run by TensorFlow."""

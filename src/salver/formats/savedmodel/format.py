@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from salver.formats.format import Defect, Format, Opened
+from salver.formats.savedmodel.arrival import require_whole
+from salver.savedmodel.reader import GRAPH_FILES
+from salver.savedmodel.signatures import Signature
+
+if TYPE_CHECKING:
+    from salver.engines.settings import EngineSettings
+
+
+class SavedModelFormat(Format):
+    name, runtime, library, package = "SavedModel", "tensorflow", "TensorFlow", "tensorflow"
+    graphs, weights, assets = GRAPH_FILES, ("variables",), ("assets",)
+
+    def require_whole(self, folder: Path, settings: "EngineSettings") -> None:
+        require_whole(folder, settings.tags)
+
+    def load(self, folder: Path, settings: "EngineSettings") -> Opened:
+        from salver.formats.savedmodel.loading import load
+
+        return load(folder, settings)
+
+    def defect_finder(self, folder: Path, settings: "EngineSettings") -> Callable[[Signature, str], Defect | None]:
+        from salver.formats.savedmodel.defects import DefectFinder
+
+        return DefectFinder(folder, settings.tags).find

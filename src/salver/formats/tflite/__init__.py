@@ -1,0 +1,1 @@
+"""A `model.tflite`, run by LiteRT."""
