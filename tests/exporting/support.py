@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from salver.savedmodel.reader import pick_meta_graph, read_saved_model
+from salver.savedmodel.reader import read_meta_graph
 from salver.savedmodel.signatures import callable_signatures
 from tests.support.paths import LEGACY
 
@@ -24,7 +24,7 @@ def run(folder, inputs, signature="serving_default"):
 
 
 def signatures(folder):
-    return callable_signatures(pick_meta_graph(read_saved_model(folder)).signature_def)
+    return callable_signatures(read_meta_graph(folder).signature_def)
 
 
 def interface(folder, name="serving_default"):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from salver.errors import NotFound, Unknown
+from salver.formats.savedmodel.arrival import require_whole
 from salver.lifecycle.sources.local import LocalSource
-from salver.savedmodel.arrival import require_whole
 from salver.savedmodel.checkpoint import shard_sizes
 from salver.servables.catalog import Selector
 from tests.support.paths import ASSORTED, DIGITS, LEGACY

@@ -11,8 +11,9 @@ from salver.cli.main import reporting_errors
 from salver.cli.parsers import add_loading_arguments, command_parser
 from salver.client.admin_requests import plain
 from salver.errors import FailedPrecondition, NotFound, clip
+from salver.formats.search import find_model
 from salver.rollout.settings import Limits
-from salver.savedmodel.versions import find_model, version_names
+from salver.savedmodel.versions import version_names
 from salver.wire.proto.messages import Message
 
 if TYPE_CHECKING:

@@ -142,10 +142,10 @@ def _showing_progress(verbose: bool) -> Iterator[list[str]]:
 
 
 def _signature_lines(folder: Path) -> Iterator[str]:
-    from salver.savedmodel.reader import pick_meta_graph, read_saved_model
+    from salver.savedmodel.reader import read_meta_graph
     from salver.savedmodel.signatures import callable_signatures
 
-    for name, signature in callable_signatures(pick_meta_graph(read_saved_model(folder)).signature_def).items():
+    for name, signature in callable_signatures(read_meta_graph(folder).signature_def).items():
         inputs, outputs = (
             ", ".join(f"{alias} {spec}" for alias, spec in specs.items())
             for specs in (signature.inputs, signature.outputs)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from salver.cli.inference import VALUES_HELP, add_inference_arguments, print_prediction
 from salver.cli.parsers import add_loading_arguments, command_parser
+from salver.engines.table import ENGINES
 
 _EXAMPLES = """examples:
   salver run models/pets image_bytes=@cat.jpg --outputs labels,scores
@@ -21,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("path", metavar="PATH", help="a SavedModel, or a base path of versions")
     add_inference_arguments(parser)
-    add("--engine", choices=("tensorflow", "openvino"), default="tensorflow", help="default: tensorflow")
+    add("--engine", choices=("tensorflow", *ENGINES), default="tensorflow", help="default: tensorflow")
     add_loading_arguments(parser)
     options = parser.parse_intermixed_args(argv)
     with _spinner("Loading the model"):

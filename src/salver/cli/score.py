@@ -98,7 +98,7 @@ def _count(text: str) -> int:
 
 def _job(options: argparse.Namespace) -> "Job":
     from salver.engines.settings import EngineSettings
-    from salver.savedmodel.versions import find_model
+    from salver.formats.search import find_model
     from salver.scoring.job import Job
 
     if taken := _RESERVED.intersection(options.key):

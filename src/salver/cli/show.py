@@ -70,9 +70,9 @@ def _names_a_server(source: str) -> bool:
 
 def _as_saved_model_cli(options: argparse.Namespace) -> Iterable[str]:
     from salver.cli.showing import saved_model_cli
-    from salver.savedmodel.versions import find_model
+    from salver.formats.search import find_saved_model
 
-    folder = find_model(Path(options.dir or options.source), options.version)
+    folder = find_saved_model(Path(options.dir or options.source), options.version)
     return saved_model_cli.lines(
         folder, show_all=options.all, tags=options.tag_set, signature=options.signature_def, list_ops=options.list_ops
     )

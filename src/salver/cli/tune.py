@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from salver.cli.parsers import add_loading_arguments, command_parser
+from salver.engines.table import ENGINES
 from salver.errors import clip
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def main(argv: Sequence[str]) -> int:
 
     from salver.autotune.tune import tune
     from salver.engines.settings import EngineSettings
-    from salver.savedmodel.versions import find_model
+    from salver.formats.search import find_model
 
     settings = EngineSettings(
         tuple(arguments.saved_model_tags),
@@ -56,7 +57,8 @@ def _report(verdict: "Verdict") -> list[str]:
     if verdict.note:
         lines.append(f"It stays on TensorFlow: {verdict.note}.")
     elif verdict.layout is not None:
-        lines.append("OpenVINO's times are for the whole signature: it runs the dense core, and TensorFlow the rest.")
+        title = ENGINES[verdict.challenger].title
+        lines.append(f"{title}'s times are for the whole signature: it runs the dense core, and TensorFlow the rest.")
     if verdict.busy:
         lines.append("The machine was busy, so CPU times decided. Tune again when it is idle.")
     return lines

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from salver.engines.plan import OPENVINO
+from salver.engines.table import ENGINES
 from salver.telemetry.metrics import Metrics
 from salver.telemetry.prometheus import Family, Labels, Snapshot
 
@@ -25,7 +25,7 @@ def engine_shares(metrics: Metrics, snapshot: Snapshot) -> dict[Labels, int]:
     totals: defaultdict[Labels, float] = defaultdict(float)
     for labels, count in runs.items():
         totals[labels[:-1]] += count
-    engines = (OPENVINO, *{labels[-1] for labels in runs})
+    engines = (*ENGINES, *{labels[-1] for labels in runs})
     return {
         (*signature, engine): int(100 * runs.get((*signature, engine), 0) / total)
         for signature, total in totals.items()

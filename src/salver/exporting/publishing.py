@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from salver.errors import AlreadyExists, FailedPrecondition, InvalidArgument, PermissionDenied, SalverError
-from salver.savedmodel.reader import holds_model
+from salver.formats.table import holds_model
 from salver.savedmodel.versions import version_names
 
 # Servers read only folders whose names are numbers.

@@ -6,9 +6,9 @@ from time import monotonic
 
 from salver.autotune.autotuner import start_race
 from salver.formats.loaded import LoadedModel, open_model
+from salver.formats.table import require_whole
 from salver.lifecycle.settings import ServingSettings
 from salver.lifecycle.warmup import warm_from_file, warm_from_made_up_input
-from salver.savedmodel.arrival import require_whole
 from salver.scheduling.batching import Batching
 from salver.scheduling.batching_rules import BatchingRules, rules_in_folder
 from salver.scheduling.executor import ThreadBudget
@@ -76,8 +76,7 @@ class ServableFactory:
 
     def _read(self, folder: Path) -> tuple[LoadedModel, BatchingRules | None]:
         engines = self._settings.engines
-        if not engines.serves_tflite(folder):
-            require_whole(folder, engines.tags)
+        require_whole(folder, engines)
         rules = rules_in_folder(folder) if self._rules and self._settings.per_model_batching else self._rules
         return open_model(folder, engines), rules
 

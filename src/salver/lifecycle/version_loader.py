@@ -9,11 +9,11 @@ from pathlib import Path
 from time import monotonic
 
 from salver.errors import Code, Internal, SalverError, clip
+from salver.formats.format import Incomplete
 from salver.lifecycle.gate import Candidate, Gate
 from salver.lifecycle.loading import ServableFactory
 from salver.lifecycle.settings import ServingSettings
 from salver.lifecycle.sources.local import Stamps, VersionFiles
-from salver.savedmodel.arrival import Incomplete
 from salver.savedmodel.reader import unreadable
 from salver.servables.catalog import Catalog, HeldBack, State, Status
 from salver.servables.servable import Observer, Servable

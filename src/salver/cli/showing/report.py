@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from salver.errors import InvalidArgument
+from salver.formats.search import find_saved_model, models_in
+from salver.formats.table import holds_model
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FlatGraph, GraphIndex, ancestors
 from salver.graph.op_kinds import EXAMPLE_PARSERS, IMAGE_DECODERS
 from salver.savedmodel.completeness import missing_assets, missing_variables
 from salver.savedmodel.ops import ops_used, package_for
-from salver.savedmodel.reader import holds_model, read_saved_model, unreadable
+from salver.savedmodel.reader import read_saved_model, unreadable
 from salver.savedmodel.signatures import PREDICT_METHOD, Signature, callable_signatures
-from salver.savedmodel.versions import find_model, models_in, version_names, versions_in
+from salver.savedmodel.versions import version_names, versions_in
 from salver.wire.proto.messages import Message
 
 _CONTROL_FLOW = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Case", "StatelessCase"})
@@ -57,7 +59,7 @@ def models_under(path: Path) -> list[str]:
 
 
 def report_on_files(path: Path, version: int | None) -> Report:
-    folder = find_model(path, version)
+    folder = find_saved_model(path, version)
     meta_graphs = read_saved_model(folder).meta_graphs
     absolute = folder.absolute() if folder.name not in ("", "..") else folder.resolve()
     number = next(iter(version_names([absolute.name])), None)

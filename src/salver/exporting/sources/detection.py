@@ -13,7 +13,8 @@ import h5py
 from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound, clip, listing
 from salver.exporting.options import LoadOptions, Options
 from salver.exporting.sources.architectures import lambda_layers, read_architecture
-from salver.savedmodel.reader import holds_model, refuse_lfs_pointer, unreadable
+from salver.formats.table import holds_model
+from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _CHECKPOINT_SUFFIX = re.compile(r"\.(meta|index|data-\d{5}-of-\d{5})$")

@@ -12,9 +12,10 @@ from obstore.exceptions import BaseError
 from obstore.store import GCSStore, S3Store
 
 from salver.errors import InvalidArgument, NotFound, Unavailable, clip, listing
+from salver.formats.table import GRAPHS, MODEL_FILES, MODEL_FOLDERS
 from salver.lifecycle.sources.cloud_credentials import AWS, GOOGLE
 from salver.lifecycle.sources.cloud_listing import Children, Store, children, model_objects
-from salver.lifecycle.sources.local import MODEL_FILES, MODEL_FOLDERS, Scan, Stamps, VersionFiles, bucket_of, scan_of
+from salver.lifecycle.sources.local import Scan, Stamps, VersionFiles, bucket_of, scan_of
 from salver.lifecycle.sources.scratch import scratch_folder
 from salver.savedmodel.reader import VERSION_RULE
 from salver.savedmodel.versions import version_names
@@ -38,7 +39,7 @@ class CloudSource:
         if not folders and not files:  # a store has no empty folders, so this is how it lacks one
             raise NotFound(f"{self._base_path} holds no objects.")
         self._version_folders = list(version_names(folders).values())
-        bare = any(name.startswith(("saved_model.pb", "model.tflite")) for name in files)
+        bare = any(name.startswith(GRAPHS) for name in files)
         return scan_of(self._base_path, folders, bare)
 
     def found_instead(self) -> str:

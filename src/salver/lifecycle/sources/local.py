@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
 from salver.errors import FailedPrecondition, InvalidArgument, clip
-from salver.savedmodel.reader import holds_model, no_model_error
+from salver.formats.table import MODEL_FILES, MODEL_FOLDERS, holds_model, no_model_error
 from salver.savedmodel.versions import URI_SCHEME, folders_in, misnamed, version_names
 
 # For each file of a version, by its path inside it, a value that changes when the file does.
 Stamps: TypeAlias = Mapping[str, Hashable]
-# What a load can read. Anything else in a version's folder is neither watched nor fetched.
-MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "model.tflite", "batching_params.pbtxt")
-MODEL_FOLDERS = ("variables", "assets", "assets.extra")
 
 
 class Scan(NamedTuple):

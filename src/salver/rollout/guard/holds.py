@@ -5,12 +5,10 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
+from salver.formats.table import CONTENT
 from salver.lifecycle.gate import Candidate
 from salver.rollout import state
 from salver.wire.proto.messages import Message, RolloutReport
-
-# A change to any other file, such as the warm-up requests, cannot mend a version's answers.
-_DECISIVE = ("saved_model.pb", "model.tflite", "variables/", "assets/")
 
 
 def fingerprint(candidate: Candidate) -> str:
@@ -18,7 +16,7 @@ def fingerprint(candidate: Candidate) -> str:
     digest = hashlib.sha256(candidate.name.encode())
     for name in sorted(candidate.stamps):
         path = candidate.folder / name
-        if name.startswith(_DECISIVE) and not path.name.startswith(".") and path.is_file():
+        if name.startswith(CONTENT) and not path.name.startswith(".") and path.is_file():
             with path.open("rb") as file:
                 digest.update(ascii(name).encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

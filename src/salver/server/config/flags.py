@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias
 
+from salver.engines.table import ENGINE_SETTINGS
 from salver.transport import ALL_INTERFACES
 
 Value: TypeAlias = bool | int | float | str
@@ -113,7 +114,7 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
     ),
     "Speed": (
         Flag("engine", "auto", "What runs the models: auto races tensorflow against openvino.",
-             ours=True, choices=("auto", "tensorflow", "openvino")),
+             ours=True, choices=ENGINE_SETTINGS),
         Flag("workers", 1, "Processes that share the ports. Each loads every model.", ours=True, limits=(1, 1024)),
         Flag("merge_requests", True, "Run waiting requests as one, where that cannot change an answer.", ours=True),
         Flag("enable_batching", False, "Batch requests as TF Serving does."),

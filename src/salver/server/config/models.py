@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from salver.errors import InvalidArgument, clip, encodable, listing
+from salver.formats.search import is_base_path, models_in, visible_folders
+from salver.formats.table import holds_model, no_model_error
 from salver.lifecycle.config_files import read_config
-from salver.savedmodel.reader import holds_model, no_model_error, unreadable
-from salver.savedmodel.versions import is_base_path, models_in, version_names, versions_in, visible_folders
+from salver.savedmodel.reader import unreadable
+from salver.savedmodel.versions import version_names, versions_in
 from salver.server.config.arguments import Arguments
 from salver.server.config.flags import Program
 from salver.wire.proto.messages import Message, ModelServerConfig
