@@ -129,7 +129,7 @@ def test_a_size_that_only_tensorflow_can_see_is_part_of_the_shape(tmp_path):
 
 def test_once_the_budget_is_spent_a_shape_is_tried_only_when_it_comes_again(tmp_path):
     model = watched(tmp_path)
-    model.accelerator._trials = Budget(share=1e-9)
+    model.accelerator._new_shapes = Budget(share=1e-9)
     engines = [model.run(noise(rows, 8))[0] for rows in (2, 2, 3, 3, 3)]
     assert engines == ["tensorflow", "openvino", "tensorflow", "tensorflow", "openvino"]
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from PIL import Image
 
 from salver.autotune.autotuner import start_race
-from salver.autotune.race_process import run_race
+from salver.autotune.race import run_race
 from salver.autotune.store import Entry, claimed, entry_for
 from salver.autotune.verdict import Timing, Verdict
 from salver.cli.main import main

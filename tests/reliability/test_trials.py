@@ -10,7 +10,7 @@ from salver.errors import FailedPrecondition, SalverError
 from salver.formats.loaded import open_model
 from salver.formats.trials.trial import require_trials, waive_trials
 from salver.savedmodel.warmup import WARMUP_FILE
-from salver.system.children import Ending
+from salver.system.children import ChildExit
 from salver.system.memory import free_memory
 from tests.reliability.faults_support import checked_traffic, over_rest, status, write_crasher, write_good_model
 from tests.reliability.test_tflite_limits import rewritten
@@ -58,7 +58,7 @@ def tried(tmp_path, monkeypatch):
 
     def child(module, job, environment):
         folders.append(job[0].parent.name)
-        return Ending(int(job[0].name), "")
+        return ChildExit(int(job[0].name), "")
 
     monkeypatch.setattr("salver.formats.trials.trial.run_child", child)
     monkeypatch.setattr("salver.formats.trials.trial._servers", set())

@@ -9,7 +9,7 @@ from salver.autotune.accelerated.comparison import Mismatch
 from salver.autotune.accelerated.demotions import Demotion
 from salver.autotune.accelerated.signature import AcceleratedSignature
 from salver.autotune.candidates import candidates, reason_not_to_race, samples_for
-from salver.autotune.race_process import run_race
+from salver.autotune.race import run_race
 from salver.autotune.store import Entry, claimed, entry_for
 from salver.autotune.verdict import Verdict
 from salver.engines.engine import TENSORFLOW, Engine

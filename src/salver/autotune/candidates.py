@@ -7,7 +7,6 @@ from salver.errors import SalverError
 from salver.formats.loaded import LoadedModel
 from salver.formats.samples import made_up_inputs, recorded_inputs
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
-from salver.savedmodel.warmup import warmup_logs
 
 _MAX_SIGNATURES = 8  # each gets its own copy of the weights
 _MAX_RECORDS = 3
@@ -36,9 +35,9 @@ def samples_for(model: LoadedModel, name: str) -> list[Tensors]:
     signature, traits = model.signatures[name], model.traits[name]
     recorded: list[Tensors] = []
     with suppress(SalverError):
-        for record in filter(None, map(recorded_inputs, warmup_logs(model.folder))):
-            if record[0] == name and record[1].keys() == signature.inputs.keys() and len(recorded) < _MAX_RECORDS:
-                recorded.append(record[1])
+        for called, inputs in recorded_inputs(model.folder):
+            if called == name and inputs.keys() == signature.inputs.keys() and len(recorded) < _MAX_RECORDS:
+                recorded.append(inputs)
     # The last has two rows, since a converter can get the batch axis wrong.
     made_up = (made_up_inputs(signature, traits, seed, rows) for seed, rows in ((0, 1), (1, 1), (2, 2)))
     return [*recorded, *filter(None, made_up)]

@@ -1,4 +1,4 @@
-"""The race itself. It runs as a child process, so that a crash or a hang in a converter costs the server nothing."""
+"""The race. It runs as a child process, so that a crash or a hang in a converter costs the server nothing."""
 
 import os
 import time
@@ -12,15 +12,16 @@ from salver.autotune.accelerated.comparison import Mismatch
 from salver.autotune.accelerated.signature import AcceleratedSignature
 from salver.autotune.accelerated.split_run import SplitRun
 from salver.autotune.candidates import candidates, samples_for
-from salver.autotune.store import Entry
+from salver.autotune.store import Entry, model_files
 from salver.autotune.verdict import Layout, Timing, Verdict
 from salver.engines.backend import Threads
 from salver.engines.engine import TENSORFLOW, Engine
 from salver.engines.plan import Plan, Tensors
 from salver.engines.settings import EngineSettings
 from salver.engines.table import challenger
+from salver.engines.tensorflow.onednn import VARIABLE
 from salver.engines.tensorflow.session import Session, registered_ops
-from salver.errors import SalverError, clip
+from salver.errors import Aborted, Cancelled, ResourceExhausted, SalverError, clip
 from salver.formats.loaded import LoadedModel, open_model
 from salver.graph.dense_core import CoreFinder
 from salver.graph.flat import FlatGraph, GraphIndex, Tensor
@@ -28,11 +29,14 @@ from salver.graph.fusing import fuse_as_tensorflow_does
 from salver.graph.tail import tail_of
 from salver.graph.writing import FlatCopy
 from salver.savedmodel.reader import read_meta_graph
-from salver.system.children import take_job
+from salver.system.children import run_child, take_job
+from salver.system.memory import free_memory
 from salver.wire.dtypes import Array
 
 Runs = dict[tuple[str, Threads], Callable[[], object]]
 Answered = Sequence[tuple[Tensors, dict[str, Array]]]
+_MAX_SECONDS = 3600  # in the background of a busy server, it gets little CPU
+_BASE_BYTES, _COPIES_OF_THE_MODEL = 600 << 20, 10
 _SAMPLE_SECONDS = 30.0
 _TIMING_SECONDS, _TURN_SECONDS = 1.0, 0.02
 
@@ -41,7 +45,35 @@ class _Ineligible(Exception):
     """The challenger cannot take part, for this reason."""
 
 
-def race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Entry) -> Verdict:
+def run_race(
+    folder: Path, settings: EngineSettings, entry: Entry, onednn: str, background: bool,
+    abandoned: Callable[[], bool] = lambda: False,
+) -> dict[str, Verdict]:  # fmt: skip
+    needed = _BASE_BYTES + _COPIES_OF_THE_MODEL * sum(path.stat().st_size for path in model_files(folder))
+    if needed > (free := free_memory()):
+        raise ResourceExhausted(f"racing it may take {needed >> 20} MiB of memory, and {free >> 20} MiB are free")
+    if abandoned():
+        raise Cancelled("The model was unloaded.")
+    end = time.monotonic() + _MAX_SECONDS
+    status, output = run_child(
+        __name__, (folder, settings, entry), {VARIABLE: onednn}, background,
+        give_up=lambda: abandoned() or time.monotonic() > end,
+    )  # fmt: skip
+    if status == 0 and (verdicts := entry.read()) is not None:
+        return verdicts
+    entry.clear()  # half a converted model must not keep a disk full
+    last_line = output.rpartition("\n")[2]
+    raise Aborted(f"the race's process ended with status {status}. {clip(last_line, 300)}".strip())
+
+
+def race(folder: Path, settings: EngineSettings, entry: Entry) -> None:
+    """The child's side of `run_race`."""
+    model = open_model(folder, settings)
+    index = GraphIndex(read_meta_graph(folder, settings.tags), registered_ops())
+    entry.write({name: _race_signature(model, index, name, entry) for name in candidates(model)})
+
+
+def _race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Entry) -> Verdict:
     plan, verdict = model.plan(name, model.signatures[name].inputs), Verdict()
     answered = list(_answered(plan, samples_for(model, name)))
     if not answered:
@@ -145,12 +177,6 @@ def _time(runs: Runs) -> tuple[list[Timing], bool]:
 
 def _lower_quartile(values: list[float]) -> float:
     return sorted(values)[len(values) // 4]
-
-
-def race(folder: Path, settings: EngineSettings, entry: Entry) -> None:
-    model = open_model(folder, settings)
-    index = GraphIndex(read_meta_graph(folder, settings.tags), registered_ops())
-    entry.write({name: race_signature(model, index, name, entry) for name in candidates(model)})
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic
 
 from salver.autotune.candidates import candidates, reason_not_to_race
-from salver.autotune.race_process import run_race
+from salver.autotune.race import run_race
 from salver.autotune.store import claimed, entry_for
 from salver.autotune.verdict import Verdict
 from salver.engines.engine import TENSORFLOW

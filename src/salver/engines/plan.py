@@ -49,7 +49,8 @@ class EngineChoice:
     @property
     def engine(self) -> str:
         """The one that is offered requests first."""
-        return self.runtime if self.accelerator is None else self.accelerator.engine
+        accelerator = self.accelerator  # read once, since a demotion clears it from another thread
+        return self.runtime if accelerator is None else accelerator.engine
 
     def engine_of(self, outputs: Tensors) -> str:
         """The one that gave these outputs of `Plan.run`."""

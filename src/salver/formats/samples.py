@@ -2,32 +2,34 @@
 
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
 from salver.graph.features import FeatureSpec
 from salver.graph.traits import GraphTraits
+from salver.model.examples import serialized
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
+from salver.savedmodel.warmup import warmup_logs
 from salver.wire.dtypes import BY_NAME, FLOATS, STRING, Array, string_array
-from salver.wire.proto.examples import FeatureKind, from_input_view, serialize_example
-from salver.wire.proto.messages import ExamplesRequestView, PredictionLog
+from salver.wire.proto.examples import from_input_view
+from salver.wire.proto.messages import ExamplesRequestView
 from salver.wire.proto.tensors import from_proto
 
 _MAX_ELEMENTS = 1 << 24
-_KINDS: dict[str, FeatureKind] = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
-def recorded_inputs(log: PredictionLog) -> tuple[str, dict[str, Array]] | None:
-    """The signature and the inputs of one PredictionLog; None if it is not of a predict, classify or regress."""
-    kind = log.WhichOneof("log_type")
-    if kind not in ("predict_log", "classify_log", "regress_log"):
-        return None
-    request = getattr(log, kind).request
-    signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
-    if kind == "predict_log":
-        return signature, {alias: from_proto(proto) for alias, proto in request.inputs.items()}
-    return signature, {"inputs": from_input_view(ExamplesRequestView.FromString(request.SerializeToString()).input)}
+def recorded_inputs(folder: Path) -> Iterator[tuple[str, dict[str, Array]]]:
+    """The signature and the inputs of each predict, classify and regress request in a version's warm-up file."""
+    for log in warmup_logs(folder):
+        if (kind := log.WhichOneof("log_type")) in ("predict_log", "classify_log", "regress_log"):
+            request = getattr(log, kind).request
+            if kind == "predict_log":
+                inputs = {alias: from_proto(proto) for alias, proto in request.inputs.items()}
+            else:
+                inputs = {"inputs": from_input_view(ExamplesRequestView.FromString(request.SerializeToString()).input)}
+            yield request.model_spec.signature_name or DEFAULT_SIGNATURE, inputs
 
 
 def made_up_inputs(signature: Signature, traits: GraphTraits, seed: int = 0, rows: int = 1) -> dict[str, Array] | None:
@@ -68,13 +70,14 @@ def _string(traits: GraphTraits, random: np.random.Generator) -> bytes:
 
 
 def _example(features: Mapping[str, FeatureSpec], text: bytes, random: np.random.Generator) -> bytes:
-    def values(spec: FeatureSpec) -> list[bytes] | list[float] | list[int]:
+    def values(spec: FeatureSpec) -> list[bytes] | Array:
         count = math.prod(spec.shape or ())
         if spec.dtype == "string":
             return [text] * count
-        return [*(random.random(count) if spec.dtype == "float32" else random.integers(0, 2, count)).tolist()]
+        return random.random(count) if spec.dtype == "float32" else random.integers(0, 2, count)
 
-    return serialize_example({name: (_KINDS[spec.dtype], values(spec)) for name, spec in features.items()})
+    types = {name: spec.dtype for name, spec in features.items()}
+    return serialized({name: values(spec) for name, spec in features.items()}, types)
 
 
 def _jpeg(random: np.random.Generator) -> bytes:

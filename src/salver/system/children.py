@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 _CHECK_EVERY = 0.05  # seconds
 
 
-class Ending(NamedTuple):
+class ChildExit(NamedTuple):
     status: int  # negative for a signal
     output: str
 
@@ -24,14 +24,14 @@ class Ending(NamedTuple):
 def run_child(
     module: str, job: object, environment: Mapping[str, str], background: bool = False,
     give_up: Callable[[], bool] = lambda: False,
-) -> Ending:  # fmt: skip
+) -> ChildExit:  # fmt: skip
     """Run `module`, which begins with `take_job`. It is killed if `give_up` comes to hold."""
     command, environment = [sys.executable, "-P", "-m", module], {**os.environ, **environment}
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as child,
     ):
-        step_back(child.pid, background)
+        deprioritize(child.pid, background)
         assert child.stdin is not None
         child.stdin.write(pickle.dumps(job))
         child.stdin.flush()
@@ -40,7 +40,7 @@ def run_child(
         child.kill()
         status = child.wait()
         log.seek(0)
-        return Ending(status, log.read().decode(errors="replace").strip())
+        return ChildExit(status, log.read().decode(errors="replace").strip())
 
 
 def take_job() -> Any:
@@ -57,7 +57,7 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def step_back(pid: int, background: bool) -> None:
+def deprioritize(pid: int, background: bool) -> None:
     """A child is the first to go if memory runs out. In the background, it gets only CPU time that nothing wants."""
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from salver.system.children import Ending, step_back
+from salver.system.children import ChildExit, deprioritize
 
 
 class ForkServer:
@@ -25,7 +25,7 @@ class ForkServer:
         with theirs:
             self._pid = _fork(lambda: _serve(theirs, main, environment))
 
-    def run(self, job: object) -> Ending:
+    def run(self, job: object) -> ChildExit:
         """From any thread. Raises an OSError if the server has been closed, or has died."""
         ours, theirs = socket.socketpair()
         with ours, ours.makefile("rb") as replies:
@@ -35,7 +35,7 @@ class ForkServer:
             output, ended, status = replies.read().rpartition(b"\0")
         if not ended:
             raise ConnectionError("The fork server has gone.")
-        return Ending(int(status), output.decode(errors="replace").strip())
+        return ChildExit(int(status), output.decode(errors="replace").strip())
 
     def close(self) -> None:
         """Jobs that have begun are finished."""
@@ -77,5 +77,5 @@ def _report(connection: int, main: Callable[[], None]) -> None:
         os.dup2(connection, standard)
     sys.stdin = os.fdopen(0)
     pid = _fork(main)
-    step_back(pid, background=False)
+    deprioritize(pid, background=False)
     os.write(connection, b"\0%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))

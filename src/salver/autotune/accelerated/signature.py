@@ -20,14 +20,14 @@ from salver.errors import DeadlineExceeded, SalverError
 from salver.wire.dtypes import Array
 
 _LONG_RUN = 0.002  # seconds; next to this, a hand-over to another thread costs nothing
-_COST_OF_A_TRIAL = 5  # in runs on TensorFlow: an engine may compile kernels for each new shape
-_MOST_PLANS, _MOST_SHAPES = 256, 16_384
+_COST_OF_A_COMPARISON = 5  # in runs on TensorFlow: an engine may compile kernels for each new shape
+_MAX_PLANS, _MAX_SHAPES = 256, 16_384
 
 
 @dataclass(slots=True)
 class _Shape:
     seen: bool = False
-    sound: bool | None = None  # None until the engines have been compared on it
+    agrees: bool | None = None  # None until the engines have been compared on it
 
 
 class Examined(NamedTuple):
@@ -44,9 +44,9 @@ class AcceleratedSignature:
         assert verdict.layout is not None
         self.engine, self._core, self._settings, self._layout = engine, core, settings, verdict.layout
         self._long = min((timing.cpu_seconds for timing in verdict.timings), default=0) > _LONG_RUN
-        self._steps = lru_cache(_MOST_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
-        self._shape: Callable[[Hashable], _Shape] = lru_cache(_MOST_SHAPES)(lambda _: _Shape())
-        self._trials = Budget(share=0.05, saved_seconds=5)
+        self._steps = lru_cache(_MAX_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
+        self._shape: Callable[[Hashable], _Shape] = lru_cache(_MAX_SHAPES)(lambda _: _Shape())
+        self._new_shapes = Budget(share=0.05, saved_seconds=5)
         self._audits = Budget(share=0.01, least_pause=1)
         # Once this is set, a sample of the requests is run again on TensorFlow.
         self.on_mismatch: Callable[[str], None] | None = None
@@ -61,9 +61,9 @@ class AcceleratedSignature:
             if not self._core.accepts(arrays := split.core_inputs(given)):
                 return None
             shape = self._shape_of(given, threads)
-            if shape.sound is None:
+            if shape.agrees is None:
                 return self._answer_new_shape(plan, given, shape, crowded, timeout)
-            if not shape.sound or (results := self._run_core(arrays, threads)) is None:
+            if not shape.agrees or (results := self._run_core(arrays, threads)) is None:
                 return None
             known = split.after(given, results, around, timeout)
         except DeadlineExceeded:
@@ -113,14 +113,14 @@ class AcceleratedSignature:
         (split, comparison), started = self._steps(plan), monotonic()
         reference = comparison.answer(given, plan.choice.crowded if crowded else plan.choice.alone, timeout)
         repeated, shape.seen = shape.seen, True
-        if self._trials.claim(urgent=repeated):
-            trial = partial(
+        if self._new_shapes.claim(urgent=repeated):
+            compare = partial(
                 self._reported, "a new shape", self._try_on_varied_input, plan, shape, self._settings[crowded]
             )
-            if timeout is not None and timeout < _COST_OF_A_TRIAL * (monotonic() - started):
-                self._trials.spend_later(lambda: partial(trial, _copy(reference)))
+            if timeout is not None and timeout < _COST_OF_A_COMPARISON * (monotonic() - started):
+                self._new_shapes.spend_later(lambda: partial(compare, _copy(reference)))
             else:
-                self._trials.spend(partial(trial, reference))
+                self._new_shapes.spend(partial(compare, reference))
         return split.outputs(reference)
 
     def _try_on_varied_input(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> None:
@@ -136,16 +136,16 @@ class AcceleratedSignature:
         """Whether the engine took these values. If it did not, the shape may be tried again on others."""
         split, comparison = self._steps(plan)
         if not all(reference[name] for name in self._layout.counts):
-            shape.sound = False  # an image smaller than a window, say; the engines differ on empty tensors
+            shape.agrees = False  # an image smaller than a window, say; the engines differ on empty tensors
             return False
         try:
             if (results := self._run_core(split.core_inputs(reference), threads)) is None:
                 return False
         except RuntimeError as error:
-            shape.sound = None if "alloc" in str(error) else False  # a shortage of memory passes
+            shape.agrees = None if "alloc" in str(error) else False  # a shortage of memory passes
             raise
         comparison.check(results, reference)
-        shape.sound = True
+        shape.agrees = True
         return True
 
     def _reported(self, occasion: str, compare: Callable[..., None], *arguments: object) -> None:

@@ -12,7 +12,7 @@ from salver.wire.dtypes import Array
 
 FLOOR = 1e-30  # a divisor or a root's operand must be this far from 0, where TensorFlow alone flushes denormals
 _OVERFLOW = 2.0**128 - 2.0**103  # the least number that float32 rounds to infinity
-_MOST_TERMS = 2.0**31  # in a sum whose length the request sets
+_MAX_TERMS = 2.0**31  # in a sum whose length the request sets
 
 
 class Range(NamedTuple):
@@ -56,7 +56,7 @@ class Operand:
     def gain(self, axes: tuple[int, ...]) -> float:
         """The most that a sum of products with it, over these axes, can multiply the other factor's peak by."""
         if self.value is None:
-            return self.range.peak * _MOST_TERMS
+            return self.range.peak * _MAX_TERMS
         if axes not in self._gains:
             self._gains[axes] = float(abs(self.value).sum(axes, np.float64).max(initial=0))
         return self._gains[axes]
@@ -133,7 +133,7 @@ def added(_: Node, *operands: Operand) -> Range:
 
 
 def total(_: Node, x: Operand, *__: Operand) -> Range:
-    return Range.of([0, x.range.low * _MOST_TERMS, x.range.high * _MOST_TERMS])
+    return Range.of([0, x.range.low * _MAX_TERMS, x.range.high * _MAX_TERMS])
 
 
 def mean(node: Node, x: Operand, *_: Operand) -> Range:
@@ -143,7 +143,7 @@ def mean(node: Node, x: Operand, *_: Operand) -> Range:
 
 def batch_norm(node: Node, x: Operand, scale: Operand, offset: Operand, centre: Operand, variance: Operand) -> Range:
     with np.errstate(all="ignore"):
-        gain = Range.of(np.asarray(scale.value) / np.sqrt(variance.value + node.attr("epsilon").f)).peak
+        gain = Range.of(np.asarray(scale.value) / np.sqrt(np.asarray(variance.value) + node.attr("epsilon").f)).peak
     return Range.within((x.range.peak + centre.range.peak) * gain + offset.range.peak)
 
 
@@ -162,7 +162,7 @@ def einsum(node: Node, *operands: Operand) -> Range:
     terms = subscripts.split(",")
     summed = set(subscripts) - set(result) - {","}
     if len(terms) != 2 or any(letter == "." or letter not in term for letter in summed for term in terms):
-        return Range.within(math.prod(each.range.peak * _MOST_TERMS for each in operands))
+        return Range.within(math.prod(each.range.peak * _MAX_TERMS for each in operands))
     x_axes, y_axes = (_axes(term, summed) for term in terms)
     return _contracted(operands[0], x_axes, operands[1], y_axes)
 

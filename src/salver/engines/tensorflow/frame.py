@@ -3,9 +3,8 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
-from salver.engines.tensorflow.native import Pointer, api, status_error
+from salver.engines.tensorflow.native import Output, Pointer, api, status_error
 from salver.engines.tensorflow.tensors import from_native, to_native
 from salver.errors import InvalidArgument
 from salver.wire.dtypes import Array, DType
@@ -17,8 +16,8 @@ class Frame:
     """For one thread at a time: `fill`, run with `arguments`, take the `results`, and always `clear`."""
 
     def __init__(
-        self, feeds: Any, dtypes: Sequence[DType], fetches: Any, output_dtypes: Sequence[DType], targets: Any,
-        forgets: bool,
+        self, feeds: ctypes.Array[Output], dtypes: Sequence[DType], fetches: ctypes.Array[Output],
+        output_dtypes: Sequence[DType], targets: ctypes.Array[ctypes.c_void_p], forgets: bool,
     ) -> None:  # fmt: skip
         self._dtypes, self._output_dtypes, self._status = dtypes, output_dtypes, api().NewStatus()
         self._tf, self._forgets = api(), forgets

@@ -21,9 +21,9 @@ _ALL_MEMORY = memoryview((ctypes.c_ubyte * sys.maxsize).from_address(0))
 # the other six then hold its length.
 _STRING_CELL = np.dtype("V24")
 _VIEW = 3  # in those two bits, when the text lies elsewhere and is not the cell's to free
-_MOST_LENT_STRINGS = 1 << 14  # joining takes 80 bytes of scratch memory for each
+_MAX_LENT_STRINGS = 1 << 14  # joining takes 80 bytes of scratch memory for each
 _SURELY_HELD_BYTES, _STRING_OVERHEAD = 1 << 20, 160
-_MOST_ELEMENTS = 2**40  # counting every dim but those of 0, which do not keep the others from overflowing
+_MAX_ELEMENTS = 2**40  # counting every dim but those of 0, which do not keep the others from overflowing
 
 
 def _memory(address: int, size: int) -> memoryview:
@@ -38,7 +38,7 @@ def to_native(array: Array, dtype: DType, forgotten: bool = False) -> tuple[Poin
     dims = _packed_dims(array.shape)
     if dtype is STRING:
         try:
-            lent = forgotten and 0 < array.size <= _MOST_LENT_STRINGS
+            lent = forgotten and 0 < array.size <= _MAX_LENT_STRINGS
             return _lent_strings(array, dims) if lent else _owned_strings(array), None
         except TypeError:
             raise InvalidArgument("Every element of a string tensor must be bytes.") from None
@@ -63,7 +63,7 @@ def _allocate(dtype: DType, dims: bytes, rank: int, size: int) -> tuple[Pointer,
 
 @lru_cache(maxsize=256)
 def _packed_dims(shape: tuple[int, ...]) -> bytes:
-    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) >= _MOST_ELEMENTS:
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) >= _MAX_ELEMENTS:
         raise InvalidArgument(f"A tensor of shape {shape_text(shape[:MAX_RANK])} is too large, or of too high a rank.")
     return struct.pack(f"{len(shape)}q", *shape)
 
@@ -107,7 +107,7 @@ def from_native(tensor: Pointer, dtype: DType) -> Array:
     if len(shape) > MAX_RANK:
         raise Unimplemented(f"An output has a rank over {MAX_RANK}, so it cannot be sent.")
     if count == 0:
-        if math.prod(filter(None, shape)) >= _MOST_ELEMENTS:
+        if math.prod(filter(None, shape)) >= _MAX_ELEMENTS:
             raise InvalidArgument(f"An output of shape {shape_text(shape)} is too large, though it is empty.")
         return np.empty(shape, dtype.numpy)
     if dtype is STRING:

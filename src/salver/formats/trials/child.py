@@ -11,7 +11,6 @@ from salver.formats.loaded import LoadedModel
 from salver.formats.samples import recorded_inputs
 from salver.formats.trials.probing import LONGEST_RUN, find_defect
 from salver.formats.trials.trial import DEFECTIVE
-from salver.savedmodel.warmup import warmup_logs
 from salver.system.children import take_job
 
 _GIVE_UP_AFTER = 30  # seconds, for all the runs
@@ -32,7 +31,7 @@ def _run_warmup_records(model: LoadedModel, runnable: set[str]) -> set[str]:
     """One of each shape. Returns the signatures that answered. The real warm-up reports a record that fails."""
     seen = set()
     with suppress(SalverError):
-        for name, inputs in filter(None, map(recorded_inputs, warmup_logs(model.folder))):
+        for name, inputs in recorded_inputs(model.folder):
             kind = (name, frozenset((alias, array.shape) for alias, array in inputs.items()))
             if name in runnable and kind not in seen:
                 model.plan(name, inputs).run(inputs, timeout=LONGEST_RUN)

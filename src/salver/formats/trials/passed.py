@@ -18,7 +18,7 @@ _passed: set[str] = set()
 
 def trial_digest(folder: Path, model_format: Format, settings: EngineSettings) -> str:
     """Of what a trial runs, and with what. Not of the variables: a retrained model often has the graph of the last."""
-    contents = [_content(folder / name) for name in (*model_format.graphs, WARMUP_FILE)]
+    contents = [_content(folder / name) for name in (*model_format.graphs, str(WARMUP_FILE))]
     libraries = [_installed(name) for name in (model_format.package, *settings.op_libraries)]
     setup = (_REVISION, cpu_fingerprint(), decide_onednn(), settings.tags, settings.session_config)
     return hashlib.sha256(ascii((contents, libraries, setup)).encode()).hexdigest()

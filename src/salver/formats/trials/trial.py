@@ -18,7 +18,7 @@ from salver.errors import DataLoss, clip
 from salver.formats.format import Defect, Format
 from salver.formats.table import format_of
 from salver.formats.trials.passed import has_passed, remember_pass, trial_digest
-from salver.system.children import Ending, run_child
+from salver.system.children import ChildExit, run_child
 from salver.system.fork_server import ForkServer
 from salver.system.memory import free_memory
 
@@ -97,7 +97,7 @@ def try_in_child(folder: Path, settings: EngineSettings) -> Trial:
     return Trial(finished=status in _PASSES)
 
 
-def _run(job: object) -> Ending:
+def _run(job: object) -> ChildExit:
     if (server := _fork_server) is not None:
         with suppress(OSError):
             return server.run(job)
