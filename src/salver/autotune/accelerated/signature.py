@@ -1,4 +1,4 @@
-"""OpenVINO serving a signature, with TensorFlow behind it and looking over its shoulder."""
+"""A signature whose core runs on another engine. TensorFlow checks it, and answers whatever it declines."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -13,21 +13,21 @@ from salver.autotune.accelerated.comparison import Comparison, Mismatch
 from salver.autotune.accelerated.split_run import Known, SplitRun
 from salver.autotune.verdict import Layout, Verdict
 from salver.engines.backend import Threads
-from salver.engines.openvino.runtime import OpenVinoCore
+from salver.engines.engine import CompiledCore
 from salver.engines.plan import Accelerated, Plan, Tensors
 from salver.engines.tensorflow.session import Session
 from salver.errors import DeadlineExceeded, SalverError
 from salver.wire.dtypes import Array
 
 _LONG_RUN = 0.002  # seconds; next to this, a hand-over to another thread costs nothing
-_COST_OF_A_TRIAL = 5  # in runs on TensorFlow: OpenVINO compiles kernels for each new shape
-_MOST_PLANS, _MOST_SHAPES = 256, 16_384
+_COST_OF_A_COMPARISON = 5  # in runs on TensorFlow: an engine may compile kernels for each new shape
+_MAX_PLANS, _MAX_SHAPES = 256, 16_384
 
 
 @dataclass(slots=True)
 class _Shape:
     seen: bool = False
-    sound: bool | None = None  # None until the engines have been compared on it
+    agrees: bool | None = None  # None until the engines have been compared on it
 
 
 class Examined(NamedTuple):
@@ -38,15 +38,15 @@ class Examined(NamedTuple):
 
 class AcceleratedSignature:
     def __init__(
-        self, session: Session, core: OpenVinoCore, verdict: Verdict, settings: Mapping[bool, Threads]
+        self, engine: str, session: Session, core: CompiledCore, verdict: Verdict, settings: Mapping[bool, Threads]
     ) -> None:
         """`settings` is for a lone caller (False) and for a crowd (True); it lacks one where TensorFlow is faster."""
         assert verdict.layout is not None
-        self._core, self._settings, self._layout = core, settings, verdict.layout
+        self.engine, self._core, self._settings, self._layout = engine, core, settings, verdict.layout
         self._long = min((timing.cpu_seconds for timing in verdict.timings), default=0) > _LONG_RUN
-        self._steps = lru_cache(_MOST_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
-        self._shape: Callable[[Hashable], _Shape] = lru_cache(_MOST_SHAPES)(lambda _: _Shape())
-        self._trials = Budget(share=0.05, saved_seconds=5)
+        self._steps = lru_cache(_MAX_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
+        self._shape: Callable[[Hashable], _Shape] = lru_cache(_MAX_SHAPES)(lambda _: _Shape())
+        self._new_shapes = Budget(share=0.05, saved_seconds=5)
         self._audits = Budget(share=0.01, least_pause=1)
         # Once this is set, a sample of the requests is run again on TensorFlow.
         self.on_mismatch: Callable[[str], None] | None = None
@@ -61,9 +61,9 @@ class AcceleratedSignature:
             if not self._core.accepts(arrays := split.core_inputs(given)):
                 return None
             shape = self._shape_of(given, threads)
-            if shape.sound is None:
+            if shape.agrees is None:
                 return self._answer_new_shape(plan, given, shape, crowded, timeout)
-            if not shape.sound or (results := self._run_core(arrays, threads)) is None:
+            if not shape.agrees or (results := self._run_core(arrays, threads)) is None:
                 return None
             known = split.after(given, results, around, timeout)
         except DeadlineExceeded:
@@ -77,12 +77,14 @@ class AcceleratedSignature:
                     self._reported, "a live request", comparison.audit, [*map(np.copy, results)], _copy(given)
                 )
             )
-        return Accelerated(split.outputs(known))
+        outputs = Accelerated(split.outputs(known))
+        outputs.engine = self.engine
+        return outputs
 
     def examine(self, plan: Plan, inputs: Tensors, outputs: Known) -> Examined | None:
         """Compare the engines now, at each setting, on a request to which the model gave these outputs.
 
-        None for a request that OpenVINO does not take. Raises Mismatch.
+        None for a request that the engine does not take. Raises Mismatch.
         """
         split, comparison = self._steps(plan)
         given = split.before(inputs, plan.choice.crowded)
@@ -104,22 +106,24 @@ class AcceleratedSignature:
     def _answer_new_shape(
         self, plan: Plan, given: Known, shape: _Shape, crowded: bool, timeout: float | None
     ) -> dict[str, Array]:
-        """TensorFlow answers, and only then is OpenVINO tried: it checks shapes less, and a crash there is ours.
+        """TensorFlow answers, and only then is the engine tried: it checks shapes less, and a crash there is ours.
 
         Sizes that never come again must not triple the work, so a first sight is tried only within a budget.
         """
         (split, comparison), started = self._steps(plan), monotonic()
         reference = comparison.answer(given, plan.choice.crowded if crowded else plan.choice.alone, timeout)
         repeated, shape.seen = shape.seen, True
-        if self._trials.claim(urgent=repeated):
-            trial = partial(self._reported, "a new shape", self._try_unblanked, plan, shape, self._settings[crowded])
-            if timeout is not None and timeout < _COST_OF_A_TRIAL * (monotonic() - started):
-                self._trials.spend_later(lambda: partial(trial, _copy(reference)))
+        if self._new_shapes.claim(urgent=repeated):
+            compare = partial(
+                self._reported, "a new shape", self._try_on_varied_input, plan, shape, self._settings[crowded]
+            )
+            if timeout is not None and timeout < _COST_OF_A_COMPARISON * (monotonic() - started):
+                self._new_shapes.spend_later(lambda: partial(compare, _copy(reference)))
             else:
-                self._trials.spend(partial(trial, reference))
+                self._new_shapes.spend(partial(compare, reference))
         return split.outputs(reference)
 
-    def _try_unblanked(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> None:
+    def _try_on_varied_input(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> None:
         """A blank image looks the same whichever pixel is read, so noise takes its place."""
         name = max(self._layout.core_inputs, key=lambda name: reference[name].size)
         if name not in self._layout.sizes and (array := reference[name]).dtype.kind in "fu" and _is_blank(array):
@@ -129,19 +133,19 @@ class AcceleratedSignature:
         self._try(plan, shape, threads, reference)
 
     def _try(self, plan: Plan, shape: _Shape, threads: Threads, reference: Known) -> bool:
-        """Whether OpenVINO took these values. If it did not, the shape may be tried again on others."""
+        """Whether the engine took these values. If it did not, the shape may be tried again on others."""
         split, comparison = self._steps(plan)
         if not all(reference[name] for name in self._layout.counts):
-            shape.sound = False  # an image smaller than a window, say; the engines differ on empty tensors
+            shape.agrees = False  # an image smaller than a window, say; the engines differ on empty tensors
             return False
         try:
             if (results := self._run_core(split.core_inputs(reference), threads)) is None:
                 return False
         except RuntimeError as error:
-            shape.sound = None if "alloc" in str(error) else False  # a shortage of memory passes
+            shape.agrees = None if "alloc" in str(error) else False  # a shortage of memory passes
             raise
         comparison.check(results, reference)
-        shape.sound = True
+        shape.agrees = True
         return True
 
     def _reported(self, occasion: str, compare: Callable[..., None], *arguments: object) -> None:
