@@ -6,13 +6,12 @@ The index is an uncompressed LevelDB table, from each tensor's name to a BundleE
 import struct
 from collections.abc import Iterator
 
-from salver.wire.proto.fields import read_varint
+from salver.wire.proto.fields import VARINT, read_fields, read_varint
 
 _FOOTER_BYTES = 48
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _NUM_SHARDS = 1  # of the header, which is the table's first value
 _SHARD_ID, _OFFSET, _SIZE = 3, 4, 5
-_VARINT, _DELIMITED, _FIXED_32 = 0, 2, 5
 
 
 def is_whole_index(index: bytes) -> bool:
@@ -25,7 +24,7 @@ def shard_sizes(index: bytes) -> dict[str, int]:
         _, _, offset, size = _varints(index[-_FOOTER_BYTES:], 0, 4)[0]
         handles = [_varints(handle, 0, 2)[0] for handle in _values(index[offset : offset + size])]
         header, *entries = (_integers(value) for at, length in handles for value in _values(index[at : at + length]))
-    except (IndexError, ValueError, struct.error):
+    except (LookupError, ValueError, struct.error):
         return {}
     sizes: dict[str, int] = {}
     for entry in entries:
@@ -54,15 +53,5 @@ def _values(block: bytes) -> Iterator[bytes]:
 
 def _integers(message: bytes) -> dict[int, int]:
     """The varint fields of a protobuf message, by number."""
-    fields, position = {}, 0
-    while position < len(message):
-        tag, position = read_varint(message, position)
-        if tag & 7 == _FIXED_32:
-            position += 4
-            continue
-        value, position = read_varint(message, position)
-        if tag & 7 == _VARINT:
-            fields[tag >> 3] = value
-        elif tag & 7 == _DELIMITED:
-            position += value
-    return fields
+    fields = read_fields(message, 0, len(message))
+    return {tag >> 3: read_varint(message, start)[0] for tag, start, _ in fields if tag & 7 == VARINT}
