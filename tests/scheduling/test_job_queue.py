@@ -10,7 +10,6 @@ from salver.errors import Unavailable
 from salver.scheduling.admission import Backlog, Claim, QueueLimits
 from salver.scheduling.job_queue import JobQueue
 from salver.scheduling.jobs import Job, Shape
-from salver.telemetry.trace_context import UNTRACED
 
 
 class Queue:
@@ -18,12 +17,12 @@ class Queue:
 
     def __init__(self, **limits):
         self.backlog, self.shape, self.now = Backlog(QueueLimits(**limits), 1), Shape(None, 1, None), 0
-        self.queue, self.names = JobQueue(self.backlog), {}
+        self.queue, self.names = JobQueue(self.backlog, Backlog(QueueLimits(), 1)), {}
         for _ in range(3):
             self.backlog.measured(self.shape.pace, 1)
 
     def join(self, name, seconds=None):
-        job = Job({}, self.shape, None if seconds is None else self.now + seconds, self.now, None, UNTRACED)
+        job = Job({}, self.shape, None if seconds is None else self.now + seconds, self.now, None, None)
         try:
             self.queue.join(job, Claim(self.shape.pace, 1), self.now, vacancy=False)
         except Unavailable:

@@ -1,6 +1,7 @@
 """A version's files to a warm servable, and back to free memory."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
@@ -9,7 +10,6 @@ from salver.formats.loaded import LoadedModel, open_model
 from salver.lifecycle.settings import ServingSettings
 from salver.lifecycle.warmup import warm_from_file, warm_from_made_up_input
 from salver.savedmodel.arrival import require_whole
-from salver.scheduling.batching import Batching
 from salver.scheduling.batching_rules import BatchingRules, rules_in_folder
 from salver.scheduling.executor import ThreadBudget
 from salver.servables.servable import Servable
@@ -28,30 +28,26 @@ class ServableFactory:
         self._settings, self._metrics = settings, metrics
         cpus, batching = settings.engines.threads, settings.batching
         self._rules = None if batching is None else BatchingRules.from_proto(BatchingParameters.FromString(batching))
-        self._batch_thread_count = (self._rules and self._rules.threads) or cpus
-        self._batch_threads = asyncio.Semaphore(self._batch_thread_count)
-        # A scheduler that merged batches would make sizes that the operator has ruled out.
+        # A version that has no rules of its own is not batched at all.
         merge = settings.merge_requests and batching is None
-        self._thread_budget = ThreadBudget(cpus, merge, settings.queue_limits)
+        self._thread_budget = ThreadBudget(
+            cpus, merge, settings.queue_limits, self._rules.threads if self._rules else 0
+        )
         self._opening = asyncio.Semaphore(max(8, 4 * cpus))
 
     async def load(self, name: str, version: int, folder: Path, address: str) -> Servable:
         """`folder` is local. `address` is where the operator put it."""
         model, rules = await self._open(folder, address)
         servable = Servable(name, version, model, self._thread_budget, self._metrics, self._settings.check_method_names)
-        batching = None
-        if rules is not None:
-            limits = self._thread_budget.limits
-            batching = Batching(rules, self._batch_threads, self._batch_thread_count, limits, self._metrics)
-            servable.wrap_scheduler = batching.wrap
+        servable.batch_by(rules and replace(rules, timeout=0))  # no other request would come to fill a warm-up batch
         try:
             await self._warm(servable, address)
             await on_own_thread(_finish, model)
         except Exception:
             await self.free(servable)
             raise
-        if batching is not None:
-            batching.waits_to_fill = True
+        if rules is not None and rules.timeout:
+            servable.batch_by(rules)
         return servable
 
     async def free(self, servable: Servable) -> None:

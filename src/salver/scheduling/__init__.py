@@ -1,1 +1,1 @@
-"""Where and when a request runs: admission, the queue, batching and the threads."""
+"""Where and when a request runs. It goes from `scheduler`, through `job_queue` on an `executor`, to `batcher`."""

@@ -1,4 +1,4 @@
-"""BatchingParameters, checked and with their defaults filled in."""
+"""The policy that `--enable_batching` gives a scheduler: BatchingParameters, checked and with their defaults."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -7,8 +7,10 @@ from typing import Self
 
 from google.protobuf import text_format
 
+from salver.engines.plan import Plan, Tensors
 from salver.errors import InvalidArgument, clip
-from salver.wire.proto.messages import BatchingParameters, Message
+from salver.scheduling.merging import rows_in
+from salver.wire.proto.messages import BatchingParameters
 from salver.wire.text import as_text
 
 PER_MODEL_FILE = "batching_params.pbtxt"
@@ -25,7 +27,7 @@ class BatchingRules:
     pads_lengths: bool = False
 
     @classmethod
-    def from_proto(cls, parameters: Message) -> Self:
+    def from_proto(cls, parameters: BatchingParameters) -> Self:
         most = _at_least(1, parameters, "max_batch_size", 1000)
         splits = parameters.enable_large_batch_splitting.value
         per_run = _at_least(1, parameters, "max_execution_batch_size", most) if splits else most
@@ -41,12 +43,26 @@ class BatchingRules:
         threads = _at_least(1, parameters, "num_batch_threads", 0)
         return cls(most, per_run, timeout, queued, threads, allowed, parameters.pad_variable_length_inputs)
 
+    @property
+    def is_immediate(self) -> bool:
+        """Whether a lone request loses nothing by running at once."""
+        return not self.timeout and not self.allowed_sizes
+
+    def takes(self, plan: Plan, inputs: Tensors) -> bool:
+        """Whether a request may be in a batch. Any other runs alone."""
+        # A batch that fails is run again in parts, and padding repeats rows. Neither may happen to a change of state.
+        if plan.traits.writes_state:
+            return False
+        # An input that is left to its default has no rows to join, and an empty one has nothing to pad with.
+        whole = len(inputs) == len(plan.inputs) and all(array.size for array in inputs.values())
+        return whole and 0 < rows_in(inputs) <= self.max_request_rows
+
     def run_size(self, rows: int) -> int:
         """The size that a batch of so many rows is padded to."""
         return self.allowed_sizes[bisect_left(self.allowed_sizes, rows)] if self.allowed_sizes else rows
 
 
-def _at_least(least: int, parameters: Message, field: str, default: int) -> int:
+def _at_least(least: int, parameters: BatchingParameters, field: str, default: int) -> int:
     if not parameters.HasField(field):
         return default
     value: int = getattr(parameters, field).value

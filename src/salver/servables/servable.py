@@ -1,7 +1,6 @@
 """One version of a model, as requests use it. A request borrows it with `with`, and it stays loaded until then."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import Literal, NamedTuple, Self, TypeAlias
 
@@ -10,16 +9,16 @@ from salver.errors import Internal, InvalidArgument, Unimplemented, clip, listin
 from salver.formats.loaded import LoadedModel
 from salver.model.heads import EXAMPLES_INPUT, Classes, classify_outputs, read_classes, read_values, regress_outputs
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD, REGRESS_METHOD, Signature
+from salver.scheduling.batching_rules import BatchingRules
 from salver.scheduling.executor import ThreadBudget
-from salver.scheduling.jobs import Outputs, Queue
+from salver.scheduling.jobs import Outputs
 from salver.scheduling.scheduler import SignatureScheduler
 from salver.telemetry.metrics import Metrics
-from salver.telemetry.trace_context import UNTRACED, current_trace
+from salver.telemetry.trace_context import current_trace
 from salver.wire.dtypes import BY_NAME, Array
 from salver.wire.json.predict import Expected
 
 Api: TypeAlias = Literal["Predict", "Classify", "Regress"]
-_MAX_QUEUES = 256
 _MULTI_INFERENCE = "(multi-inference)"  # in place of a signature's name
 
 
@@ -53,10 +52,9 @@ class Servable:
         self.borrowers = 0
         self.retired = False  # it is only waiting for its borrowers
         self.observers: Sequence[Observer] = ()
-        self.wrap_scheduler: Callable[[Plan, SignatureScheduler], Queue] | None = None
         self._thread_budget, self._metrics, self._check_method_names = thread_budget, metrics, check_method_names
         self._schedulers: dict[tuple[str, bool], SignatureScheduler] = {}
-        self._queues: dict[Plan, Queue] = {}
+        self._rules: BatchingRules | None = None
         self._expected: dict[str, Expected] = {}
 
     def __enter__(self) -> Self:
@@ -74,8 +72,7 @@ class Servable:
         if self._check_method_names and api == "Predict":
             _check_predict_method(self.model.signature(signature))
         plan = self.model.plan(signature, inputs, outputs)
-        answering = (self._queues.get(plan) or self._new_queue(plan, signature))(inputs, deadline)
-        answer = await (answering if (trace := current_trace.get()) is UNTRACED else trace.follow(signature, answering))
+        answer = await self._run(signature, plan, inputs, deadline)
         self._metrics.runtime.observe((self.name, api, "TF1"), (monotonic() - started) * 1e6)
         for observer in self.observers:
             observer(self, Exchange(api, signature, inputs, answer))
@@ -98,9 +95,7 @@ class Servable:
         self._metrics.examples.add((self.name,), len(examples))
         self._metrics.example_counts.observe((self.name,), len(examples))
         plan = self.model.joint_plan(names)
-        queue = self._queues.get(plan) or self._new_queue(plan, _MULTI_INFERENCE)
-        answering = queue(dict.fromkeys(plan.inputs, examples), deadline)
-        outputs = await current_trace.get().follow(_MULTI_INFERENCE, answering)
+        outputs = await self._run(_MULTI_INFERENCE, plan, dict.fromkeys(plan.inputs, examples), deadline)
         for observer in self.observers:
             observer(self, Exchange("MultiInference", "", {EXAMPLES_INPUT: examples}, outputs, tasks))
         return [
@@ -131,25 +126,21 @@ class Servable:
         features = self.model.traits[name].features if name in self.model.traits else {}
         return {feature for feature, spec in features.items() if spec.dtype == "float32"}
 
-    def _new_queue(self, plan: Plan, signature: str) -> Queue:
-        if len(self._queues) >= _MAX_QUEUES:
-            self._queues.clear()
-        scheduler = self._scheduler_for(signature, plan.traits.bounded)
-        self._queues[plan] = (
-            partial(scheduler.run, plan) if self.wrap_scheduler is None else self.wrap_scheduler(plan, scheduler)
-        )
-        return self._queues[plan]
+    def batch_by(self, rules: BatchingRules | None) -> None:
+        """While no request is running."""
+        self._rules, self._schedulers = rules, {}
 
-    def _scheduler_for(self, signature: str, bounded: bool) -> SignatureScheduler:
-        """Only multi-inferences can differ in `bounded` under one name."""
-        if (signature, bounded) not in self._schedulers:
+    def _run(self, signature: str, plan: Plan, inputs: Tensors, deadline: float | None) -> Awaitable[Outputs]:
+        bounded = plan.traits.bounded  # only multi-inferences can differ in this under one name
+        if (scheduler := self._schedulers.get((signature, bounded))) is None:
             # Runs that may wait (for a GPU, a queue or the end of a loop) leave the cores free for more.
             slots = self._thread_budget.cpus * (1 if bounded and not self.model.on_gpu else 4)
             labels = (self.name, str(self.version), signature)
-            self._schedulers[signature, bounded] = SignatureScheduler(
-                self._thread_budget, self._metrics, labels, slots, bounded
+            scheduler = self._schedulers[signature, bounded] = SignatureScheduler(
+                self._thread_budget, self._rules, self._metrics, labels, slots, bounded
             )
-        return self._schedulers[signature, bounded]
+        answering, trace = scheduler.run(plan, inputs, deadline), current_trace.get()
+        return answering if trace is None else trace.follow(signature, answering)
 
     def _head(self, name: str) -> Signature:
         if name not in self.model.signatures:

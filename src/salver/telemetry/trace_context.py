@@ -44,33 +44,14 @@ class Timeline:
             self.settled = monotonic()
 
 
-@dataclass(frozen=True, slots=True)
-class TraceContext:
-    """The requests that some inputs stand for: one, or a whole batch."""
-
-    requests: int = 1
-    timelines: tuple[Timeline, ...] = ()  # of those that are traced
-
-    def follow(self, signature: str, answering: Awaitable[_Answer]) -> Awaitable[_Answer]:
-        """For one request, as it reaches its model's queue."""
-        return self.timelines[0].follow(signature, answering) if self.timelines else answering
-
-    @staticmethod
-    def of(traces: "Sequence[TraceContext]") -> "TraceContext":
-        timelines = tuple([timeline for trace in traces for timeline in trace.timelines])
-        return TraceContext(sum([trace.requests for trace in traces]), timelines)
-
-
-UNTRACED = TraceContext()
 # Set it only inside a task: an inference that has none shares its context with others.
-current_trace: ContextVar[TraceContext] = ContextVar("trace", default=UNTRACED)
+current_trace: ContextVar[Timeline | None] = ContextVar("trace", default=None)
 
 
-def record_run(traces: Sequence[TraceContext], engine: str, rows: int) -> RunRecord:
+def record_run(traces: Sequence[Timeline], engine: str, requests: int, rows: int) -> RunRecord:
     """Note that a run begins now. Any thread may."""
-    trace = TraceContext.of(traces)
-    record = RunRecord(engine, trace.requests, rows, monotonic())
-    for timeline in trace.timelines:
+    record = RunRecord(engine, requests, rows, monotonic())
+    for timeline in traces:
         if timeline.settled is None:
             timeline.runs.append(record)
     return record
