@@ -15,7 +15,7 @@ from salver.api.grpc.call import GrpcCall, status_text
 from salver.api.rest.messages import RestRequest
 from salver.errors import Cancelled, SalverError, clip
 from salver.system.background import on_own_thread
-from salver.telemetry.trace_context import Timeline, TraceContext, current_trace
+from salver.telemetry.trace_context import Timeline, current_trace
 from salver.telemetry.trace_export import OccasionalWarning, hushed, provider_for
 
 Attributes: TypeAlias = dict[str, str | int]
@@ -101,7 +101,7 @@ class Tracer:
 
 
 async def _followed(timeline: Timeline, answer: Callable[[], Awaitable[_Reply]]) -> _Reply:
-    current_trace.set(TraceContext(1, (timeline,)))
+    current_trace.set(timeline)
     return await answer()
 
 
