@@ -1,4 +1,5 @@
 import asyncio
+import random
 import time
 
 import numpy as np
@@ -109,6 +110,35 @@ async def test_a_lone_caller_and_a_crowd_both_get_their_answers_with_no_timeout(
         count, rows = runs(service)
         assert rows == 240 and count < 240
         assert not any(service.metrics.batch_sizes.series[()][4:-1])  # none over 8 rows
+
+
+@asynchronous
+async def test_requests_of_two_shapes_fill_a_batch_each_however_they_are_interleaved():
+    async with batched(ASSORTED, most(2) + NEVER) as service:
+        for _ in range(5):  # on threads at first, and then on the event loop
+            requests = xs([[1]], [[2, 3]], [[4]], [[5, 6]])
+            answers = await together(service, requests, "echo_float32")
+            assert [answer["y"].tolist() for answer in answers] == [request["x"].tolist() for request in requests]
+        assert runs(service) == (10, 20)
+
+
+@pytest.mark.parametrize("more", ["", "batch_timeout_micros { value: 1000 } allowed_batch_sizes: [2, 8]", SPLITTING])
+@asynchronous
+async def test_in_a_random_crowd_each_caller_gets_its_own_rows_and_the_queue_ends_empty(tmp_path, more):
+    chance, rules = random.Random(0), most(8) + "max_enqueued_batches { value: 12 }" + more
+
+    async def call(service):
+        for _ in range(40):
+            x = f32([chance.randrange(10_000) for _ in range(chance.randint(1, 9))])
+            task = asyncio.create_task(service.predict({"x": x}))
+            await asyncio.sleep(0)
+            if not (chance.random() < 0.2 and task.cancel()):
+                assert_array_equal((await task)["y"], 2 * x)
+
+    async with batched(write_scaler(tmp_path / "m", 2), rules) as service:
+        await asyncio.gather(*(call(service) for _ in range(6)))
+        answers = await together(service, xs(*[range(8)] * 12))  # all that the queue holds
+        assert [type(answer) for answer in answers] == [dict] * 12
 
 
 def write_centrer(folder):

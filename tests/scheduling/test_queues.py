@@ -24,7 +24,7 @@ from salver.serving.decode_pool import DecodePool
 from salver.serving.service import Service
 from tests.support.server import PATIENCE
 from tests.support.service import asynchronous, entry, serving, soon
-from tests.support.tiny_models import FLOAT, op, placeholder, signature, write_model
+from tests.support.tiny_models import FLOAT, op, placeholder, signature, write_model, write_scaler
 
 ONE_THREAD = EngineSettings(engine="tensorflow", intra_op_threads=1)
 RUN_SECONDS = 0.03
@@ -152,6 +152,26 @@ async def test_work_whose_caller_has_gone_keeps_no_place_and_no_memory(engine_wi
         await soon(lambda: all(reference() is None for reference in alive))
         assert await engine.finish([await engine.send(2), await engine.send(3)]) == ["", ""]
         assert engine.seen == [0, 2, 3]
+
+
+@asynchronous
+async def test_batch_threads_are_shared_by_all_models_and_only_batches_need_one(tmp_path, monkeypatch):
+    folder, rules = write_scaler(tmp_path / "m", 2), "num_batch_threads { value: 1 }"
+    async with serving(entry("m", folder), entry("n", folder), batching=rules, warm_up=False) as service:
+        engine = Engine(service)
+        monkeypatch.setattr(Plan, "run", lambda *arguments: engine.run(*arguments))
+        try:
+            tasks = [asyncio.create_task(service.y(1))]
+            await soon(lambda: engine.seen)
+            tasks.append(asyncio.create_task(service.y(2, name="n")))
+            tasks.append(asyncio.create_task(service.predict({"x": np.array(3, np.float32)})))  # it fits no batch
+            await soon(lambda: 3 in engine.seen)
+            await asyncio.sleep(RUN_SECONDS)
+            assert engine.seen == [1, 3]
+        finally:
+            engine.open.set()
+        await asyncio.gather(*tasks)
+        assert engine.seen == [1, 3, 2]
 
 
 @asynchronous

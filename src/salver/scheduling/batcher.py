@@ -62,20 +62,26 @@ def execute(jobs: list[Job], crowded: bool) -> list[Run]:
 def _run(jobs: list[Job], rules: BatchingRules | None, crowded: bool) -> Run:
     first, started = jobs[0], monotonic()
     plan, group = first.shape.plan, first.group
-    sizes = [job.shape.rows for job in jobs]
+    sizes, traces = [], []
+    deadline = first.deadline
+    for job in jobs:
+        sizes.append(job.shape.rows)
+        if job.trace is not None:
+            traces.append(job.trace)
+        if deadline is not None and (job.deadline is None or job.deadline > deadline):
+            deadline = job.deadline  # the run lasts as long as anyone waits for it
     rows = sum(sizes)
     size = rows if rules is None else rules.run_size(rows)
     run = Run(jobs, [], started, 0.0, plan.choice.runtime, 0 if rules is None else size, size - rows)
-    traces = [job.trace for job in jobs if job.trace is not None]
     record = record_run(traces, run.engine, len(jobs), size) if traces else None
     try:
         alone = len(jobs) == 1 and size == rows
         inputs = first.inputs if alone else _joined(jobs, rules, run.padding)
-        outputs = plan.run(inputs, crowded, _timeout(jobs, started))
+        outputs = plan.run(inputs, crowded, None if deadline is None else deadline - started)
         seconds, run.engine = monotonic() - started, plan.choice.engine_of(outputs)
         shares = [outputs] if alone else cut(outputs, [*sizes, run.padding] if run.padding else sizes)
         if group is not None and group.rules is not None:
-            _check_batch_axis(group, outputs, size)
+            check_batch_axis(group, outputs, size)
             if rules is not None and (first.is_part or not alone):
                 _probe(group, plan, inputs, size, crowded)
                 shares = shares if group.batchable else None
@@ -92,22 +98,17 @@ def _run(jobs: list[Job], rules: BatchingRules | None, crowded: bool) -> Run:
 
 def _joined(jobs: list[Job], rules: BatchingRules | None, padding: int) -> Tensors:
     requests = [job.inputs for job in jobs]
-    if rules is not None and rules.pads_lengths:
+    if rules is not None and rules.pads_lengths and len(jobs) > 1:
         requests = pad_lengths(requests)
     if padding:
         requests.append(first_row_repeated(requests[-1], padding))
     return join(requests)
 
 
-def _timeout(jobs: list[Job], now: float) -> float | None:
-    """Until the last of their deadlines."""
-    deadlines = [job.deadline for job in jobs if job.deadline is not None]
-    return max(deadlines) - now if len(deadlines) == len(jobs) else None
-
-
-def _check_batch_axis(group: Group, outputs: Outputs, rows: int) -> None:
-    if any(array.shape[:1] != (rows,) for array in outputs.values()):
-        group.batchable = False
+def check_batch_axis(group: Group, outputs: Outputs, rows: int) -> None:
+    for array in outputs.values():
+        if array.shape[:1] != (rows,):
+            group.batchable = False
 
 
 def _probe(group: Group, plan: Plan, inputs: Tensors, size: int, crowded: bool) -> None:
@@ -121,7 +122,7 @@ def _probe(group: Group, plan: Plan, inputs: Tensors, size: int, crowded: bool) 
     rows = 3 if size == 2 else 2
     for make_rows in (blank_rows, first_row_repeated):
         try:
-            _check_batch_axis(group, plan.run(make_rows(inputs, rows), crowded, _PROBE_SECONDS), rows)
+            check_batch_axis(group, plan.run(make_rows(inputs, rows), crowded, _PROBE_SECONDS), rows)
             break
         except SalverError:
             continue

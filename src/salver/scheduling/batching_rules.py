@@ -43,10 +43,9 @@ class BatchingRules:
         threads = _at_least(1, parameters, "num_batch_threads", 0)
         return cls(most, per_run, timeout, queued, threads, allowed, parameters.pad_variable_length_inputs)
 
-    @property
-    def is_immediate(self) -> bool:
-        """Whether a lone request loses nothing by running at once."""
-        return not self.timeout and not self.allowed_sizes
+    def runs_at_once(self, rows: int) -> bool:
+        """Whether a lone request is a batch as it stands, with no waiting, padding or splitting."""
+        return not self.timeout and not self.allowed_sizes and rows <= self.max_run_rows
 
     def takes(self, plan: Plan, inputs: Tensors) -> bool:
         """Whether a request may be in a batch. Any other runs alone."""

@@ -63,7 +63,7 @@ class RunExecutor:
         self.running = self.running_batches = 0
 
     def take_on(self, jobs: list[Job], sharers: int, deliver: Deliver) -> None:
-        """Queue each job or refuse it, and start threads. `release` must follow for each that is given a claim."""
+        """Queue or refuse jobs that have no rules, and start threads. `release` must follow for each given a claim."""
         now, claims = monotonic(), [job.new_claim() for job in jobs]
         with self._lock:
             self._sharers, idle = sharers, 0
@@ -77,27 +77,40 @@ class RunExecutor:
                     job.fail(refusal.with_traceback(None))
                     continue
                 job.claim = claim
-                if job.rules is None:  # the others wait for `start_due`
-                    self._thread_budget.demand += 1
-                    idle += vacancy
+                self._thread_budget.demand += 1
+                idle += vacancy
             self.running += idle
         for job in jobs:
-            if job.claim is not None and job.deadline is not None:
-                job.deadline_timer = self._loop.call_later(job.deadline - now, _expire, job)
+            if job.claim is not None:
+                self.set_deadline(job)
         for _ in range(idle):
             self._thread_budget.threads.submit(self._work, deliver)
+
+    def join(self, job: Job) -> None:
+        """Queue a job under rules, or raise Unavailable. It waits for `start_due`, and `release` must follow."""
+        claim = job.new_claim()
+        with self._lock:
+            self._waiting.join(job, claim, job.arrived)
+        job.claim = claim
+
+    def set_deadline(self, job: Job) -> None:
+        if job.deadline is not None:
+            job.deadline_timer = self._loop.call_later(max(0, job.deadline - monotonic()), _expire, job)
 
     def admit(self, job: Job) -> None:
         """Raises Unavailable unless there is room for all of it, before it is split."""
         with self._lock:
-            self._waiting.admit(job, job.new_claim(), monotonic())
+            self._waiting.admit(job, job.new_claim(), job.arrived)
 
     def release(self, job: Job) -> None:
         """It has its answer, or its caller has gone. From now on it holds no place, and nothing here holds it."""
-        self._thread_budget.demand -= job.rules is None
-        for timer in (job.deadline_timer, job.batch_timer):
-            if timer is not None:
-                timer.cancel()
+        job.answer.cancel()
+        if job.rules is None:
+            self._thread_budget.demand -= 1
+        if job.deadline_timer is not None:
+            job.deadline_timer.cancel()
+        if job.batch_timer is not None:
+            job.batch_timer.cancel()
         job.deadline_timer = job.batch_timer = None
         if job in self._waiting:  # seldom, and only this thread adds to it, so most jobs are spared the lock
             with self._lock:
@@ -108,7 +121,7 @@ class RunExecutor:
             self._waiting.time_out(job)
 
     def start_due(self, is_quick: Callable[[list[Job]], bool], deliver: Deliver) -> bool:
-        """Start the batches that are due under rules. True if one was quick and ran here, so that more may be due."""
+        """Start the batches that are due under rules. True if a quick one ran here, and more are due."""
         with self._lock:
             batch = self._waiting.due_batch()
             if not (batch and self._thread_budget.has_free_batch_thread and is_quick(batch)):
@@ -119,7 +132,7 @@ class RunExecutor:
         with self._lock:
             self._learn(runs)
         deliver(runs)
-        return True
+        return bool(self._waiting.due)
 
     def _work(self, deliver: Deliver) -> None:
         runs: list[Run] = []

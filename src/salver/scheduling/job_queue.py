@@ -70,7 +70,7 @@ class JobQueue:
             self._backlog.add(claim)
         else:
             line = self._lines.get(job.group) or self._lines.setdefault(job.group, _GroupLine(rules.max_run_rows))
-            line.jobs[job] = claim
+            line.jobs[job], job.timed_out = claim, not rules.timeout
             self._batch_backlog.add(claim)
             self._count_rows(job, line, claim.units)
 
@@ -113,7 +113,8 @@ class JobQueue:
         line, _ = self.due.popitem(last=False)
         run = Claim(line.jobs[batch[0]].pace, 0, sum([job.shape.rows for job in batch]))
         for job in batch:
-            self.leave(job)
+            self._batch_backlog.remove(line.jobs.pop(job))
+        self._count_rows(batch[0], line, -run.units)
         is_worth_starting = self._batch_backlog.is_worth_starting
         return [job for job in batch if job.deadline is None or is_worth_starting(run, job.deadline - now)]
 

@@ -53,6 +53,7 @@ class Job:
     answer: "asyncio.Future[Outputs]"
     trace: Timeline | None
     group: Group | None = None  # None if it runs alone
+    rules: BatchingRules | None = None  # its group's
     is_part: bool = False  # of a request that was split, and admitted as a whole
     # The rest is for a job in the queue.
     claim: Claim | None = None
@@ -60,13 +61,9 @@ class Job:
     deadline_timer: asyncio.TimerHandle | None = None
     batch_timer: asyncio.TimerHandle | None = None
 
-    @property
-    def rules(self) -> BatchingRules | None:
-        return None if self.group is None else self.group.rules
-
     def new_claim(self) -> Claim:
         size = sum(map(bytes_in, self.inputs.values()))
-        if self.group is None or self.group.rules is None:
+        if self.group is None or self.rules is None:
             return Claim(self.shape.pace, size)
         return Claim(self.group.pace, size, self.shape.rows)
 

@@ -8,6 +8,7 @@ they wait for a batch as TF Serving's do, and one that TF Serving would fail for
 import asyncio
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import lru_cache, partial
 from time import monotonic
 from typing import Any, TypeAlias
@@ -18,7 +19,7 @@ import numpy as np
 from salver.engines.plan import Plan, Tensors
 from salver.errors import InvalidArgument, Unavailable
 from salver.scheduling.admission import LoopOverflow
-from salver.scheduling.batcher import execute, next_batch
+from salver.scheduling.batcher import check_batch_axis, execute, next_batch
 from salver.scheduling.batching_rules import BatchingRules
 from salver.scheduling.executor import RunExecutor, ThreadBudget
 from salver.scheduling.jobs import Group, Job, Outputs, Run, Shape, Timing, too_late
@@ -53,7 +54,7 @@ class SignatureScheduler:
         self._shapes = lru_cache(_MAX_SHAPES)(new_shape)
         self._batch_timings = lru_cache(_MAX_SHAPES)(lambda key: Timing())
         self._gathered: list[Job] = []  # quick ones that arrived in this turn of the event loop
-        self._will_start_due = False
+        self._newcomers: list[Job] = []  # those that came in this turn to wait for a batch under rules
         # Waiting out a turn of the loop to see who else comes has a cost, so a lone caller is mostly spared it.
         self._lone_turns = self._skips = 0
 
@@ -66,25 +67,27 @@ class SignatureScheduler:
         if group is not None and (alone or not group.batchable):
             group = None
         quick, rules = shape.seconds < self._quick, None if group is None else group.rules
-        if quick and self._skips and trace is None and rules is None:
+        if rules is not None:
+            for _ in inputs:
+                self._metrics.batch_inputs.observe((), shape.rows)
+            quick = quick and rules.runs_at_once(shape.rows) and self._thread_budget.has_free_batch_thread
+        if quick and self._skips and trace is None:
             self._skips -= 1
             outputs = plan.run(inputs, self._thread_budget.busy)
             seconds = monotonic() - now
             shape.took(seconds)
             self._record(plan.choice.engine_of(outputs), 1, seconds)
             self._metrics.queue_time.observe(self._labels, 0)
+            if rules is not None and group is not None:
+                check_batch_axis(group, outputs, shape.rows)
+                self._record_batch(shape.rows, 0)
+                self._metrics.batch_wait.observe(_THREAD_POOL, 0)
             return outputs
-        job = Job(inputs, shape, deadline, now, self._loop.create_future(), trace, group)
+        job = Job(inputs, shape, deadline, now, self._loop.create_future(), trace, group, rules)
         if rules is not None:
-            for _ in inputs:
-                self._metrics.batch_inputs.observe((), shape.rows)
             if shape.rows > rules.max_run_rows:
                 return await self._run_in_parts(job, rules)
-            if quick and self._skips and rules.is_immediate and self._thread_budget.has_free_batch_thread:
-                self._skips -= 1
-                self._deliver(execute([job], self._thread_budget.busy))
-            else:
-                self._queue_for_batch([job], rules)
+            self._queue_for_batch(job)
         elif not quick:
             self._hand_over([job])
         elif not self._gathered:
@@ -141,28 +144,30 @@ class SignatureScheduler:
         brief = jobs[0].group is not None and jobs[0].shape.seconds < self._quick
         self._executor.take_on(jobs, max(1, self._thread_budget.cpus - 1) if brief else self._slots, self._deliver)
 
-    def _queue_for_batch(self, jobs: list[Job], rules: BatchingRules) -> None:
+    def _queue_for_batch(self, job: Job) -> None:
+        """Batches start in the loop's next turn, so that requests that arrive in this one can share them."""
+        self._executor.join(job)
+        if not self._newcomers:
+            self._loop.call_soon(self._start_batches)
+        self._newcomers.append(job)
+
+    def _start_batches(self) -> None:
+        jobs, self._newcomers = self._newcomers, []
+        self._start_due()
         for job in jobs:
-            job.timed_out = not rules.timeout
-            self._executor.take_on([job], self._slots, self._deliver)
-            if job.claim is not None and rules.timeout:
-                job.batch_timer = self._loop.call_later(rules.timeout, self._time_out, job)
-        self._start_due_soon()
+            if not job.answer.done():  # a quick batch has run by now, and is spared the timers
+                self._executor.set_deadline(job)
+                if job.rules is not None and job.rules.timeout:
+                    left = job.arrived + job.rules.timeout - monotonic()
+                    job.batch_timer = self._loop.call_later(max(0, left), self._time_out, job)
 
     def _time_out(self, job: Job) -> None:
         self._executor.time_out(job)
-        self._start_due_soon()
-
-    def _start_due_soon(self) -> None:
-        """In the loop's next turn, so that requests that arrive in this one share a batch."""
-        if not self._will_start_due:
-            self._will_start_due = True
-            self._loop.call_soon(self._start_due)
+        self._start_due()
 
     def _start_due(self) -> None:
-        self._will_start_due = False
         if self._executor.start_due(self._is_quick, self._deliver):
-            self._start_due_soon()
+            self._loop.call_soon(self._start_due)
 
     def _is_quick(self, batch: list[Job]) -> bool:
         self._note_turn(alone=len(batch) == 1 and not self._executor.running_batches)
@@ -170,13 +175,9 @@ class SignatureScheduler:
 
     async def _run_in_parts(self, whole: Job, rules: BatchingRules) -> Outputs:
         self._executor.admit(whole)
-        plan, rows, group, most = whole.shape.plan, whole.shape.rows, whole.group, rules.max_run_rows
-        parts = [
-            Job(inputs, self._shape_of(plan, inputs), whole.deadline, whole.arrived, self._loop.create_future(),
-                whole.trace, group, is_part=True)
-            for inputs in cut(whole.inputs, [min(most, rows - start) for start in range(0, rows, most)]) or ()
-        ]  # fmt: skip
-        self._queue_for_batch(parts, rules)
+        rows, group, most = whole.shape.rows, whole.group, rules.max_run_rows
+        sizes = [min(most, rows - start) for start in range(0, rows, most)]
+        parts = [self._queue_part(whole, inputs) for inputs in cut(whole.inputs, sizes) or ()]
         try:
             answers = await asyncio.gather(*[part.answer for part in parts])
             if group is not None and group.proven and group.batchable:
@@ -187,9 +188,14 @@ class SignatureScheduler:
             raise Unavailable(f"Part of the request failed. {error}") from None
         finally:
             while parts:  # emptied, as a part holds its error, whose traceback holds this frame
-                parts[-1].answer.cancel()
                 self._executor.release(parts.pop())
-        return await self.run(plan, whole.inputs, whole.deadline, alone=True)
+        return await self.run(whole.shape.plan, whole.inputs, whole.deadline, alone=True)
+
+    def _queue_part(self, whole: Job, inputs: Tensors) -> Job:
+        shape = self._shape_of(whole.shape.plan, inputs)
+        part = replace(whole, inputs=inputs, shape=shape, answer=self._loop.create_future(), is_part=True)
+        self._queue_for_batch(part)
+        return part
 
     def _deliver(self, runs: list[Run]) -> None:
         metrics = self._metrics
@@ -198,14 +204,12 @@ class SignatureScheduler:
                 self._learn(run)
                 self._record(run.engine, len(run.jobs), run.seconds)
             if run.batch_size:
-                metrics.batches.add()
-                metrics.batch_sizes.observe((), run.batch_size)
-                metrics.batch_padding.observe((str(run.batch_size),), run.padding)
-            outcome, batched = run.outcome, run.jobs and run.jobs[0].rules
+                self._record_batch(run.batch_size, run.padding)
+            outcome = run.outcome
             for index, job in enumerate(run.jobs):
                 waited = (run.started - job.arrived) * 1e6
                 metrics.queue_time.observe(self._labels, waited)
-                if batched:
+                if job.rules is not None:
                     metrics.batch_wait.observe(_THREAD_POOL, waited)
                 if isinstance(outcome, Exception):
                     job.fail(outcome)
@@ -227,6 +231,11 @@ class SignatureScheduler:
         metrics.run_requests.observe(self._labels, requests)
         metrics.graph_runs.add()
         metrics.graph_time.add((), round(seconds * 1e6))
+
+    def _record_batch(self, size: int, padding: int) -> None:
+        self._metrics.batches.add()
+        self._metrics.batch_sizes.observe((), size)
+        self._metrics.batch_padding.observe((str(size),), padding)
 
 
 def _new_shape(
