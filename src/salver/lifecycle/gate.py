@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from salver.lifecycle.sources.local import Stamps
+from salver.lifecycle.sources.interface import Stamps
 from salver.servables.servable import Exchange, Servable
 
 

@@ -28,11 +28,10 @@ class ServableFactory:
         self._settings, self._metrics = settings, metrics
         cpus, batching = settings.engines.threads, settings.batching
         self._rules = None if batching is None else BatchingRules.from_proto(BatchingParameters.FromString(batching))
-        # A version that has no rules of its own is not batched at all.
+        # With batching on, a run has only the sizes that the operator has allowed, so nothing else is merged.
         merge = settings.merge_requests and batching is None
-        self._thread_budget = ThreadBudget(
-            cpus, merge, settings.queue_limits, self._rules.threads if self._rules else 0
-        )
+        batch_threads = self._rules.threads if self._rules else 0
+        self._thread_budget = ThreadBudget(cpus, merge, settings.queue_limits, batch_threads)
         self._opening = asyncio.Semaphore(max(8, 4 * cpus))
 
     async def load(self, name: str, version: int, folder: Path, address: str) -> Servable:

@@ -18,7 +18,7 @@ from salver.lifecycle.version_loader import LoadContext
 from salver.servables.catalog import Catalog, Status
 from salver.servables.request_log import RequestLogs
 from salver.telemetry.metrics import Metrics
-from salver.wire.proto.messages import Message, ModelServerConfig
+from salver.wire.proto.messages import ModelServerConfig
 
 log = logging.getLogger("salver")
 _CLOSING_SECONDS = 10.0  # for loads and calls in progress, which cannot be interrupted
@@ -61,7 +61,7 @@ class Manager:
         if name in self._watchers and (loader := self._watchers[name].loader_of(version)):
             loader.try_again()
 
-    async def apply(self, config: Message, *, from_file: bool) -> None:
+    async def apply(self, config: ModelServerConfig, *, from_file: bool) -> None:
         """Make a ModelServerConfig the current one, or raise and change nothing.
 
         The first config then waits until all that can load has loaded. One from the reload call waits for each newly

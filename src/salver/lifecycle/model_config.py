@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from salver.errors import FailedPrecondition, InvalidArgument, clip
 from salver.lifecycle.policy import Policy
-from salver.lifecycle.sources.local import bucket_of, resolved_base_path
+from salver.lifecycle.sources.choice import resolved_base_path
+from salver.lifecycle.sources.interface import bucket_of
 from salver.savedmodel.versions import is_uri
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import ModelConfig, ModelServerConfig
 
 _TYPE_UNSPECIFIED, _TYPE_TENSORFLOW = 0, 1
 
@@ -21,7 +22,7 @@ class ModelEntry:
     labels: Mapping[str, int]
 
 
-def model_entries(config: Message) -> dict[str, ModelEntry]:
+def model_entries(config: ModelServerConfig) -> dict[str, ModelEntry]:
     if config.WhichOneof("config") != "model_config_list":
         raise FailedPrecondition(
             "Cannot transition to requested config: it has no model_config_list. "
@@ -34,12 +35,12 @@ def model_entries(config: Message) -> dict[str, ModelEntry]:
     return {model.name: _entry(model) for model in models}
 
 
-def buckets_in(config: Message) -> set[str]:
+def buckets_in(config: ModelServerConfig) -> set[str]:
     """Each as `s3://bucket` or `gs://bucket`."""
     return {bucket_of(entry.base_path) for entry in model_entries(config).values() if is_uri(entry.base_path)}
 
 
-def _entry(model: Message) -> ModelEntry:
+def _entry(model: ModelConfig) -> ModelEntry:
     if not model.name:
         raise InvalidArgument(f"The model at {clip(model.base_path, 300)} has no name. Give its entry a `name`.")
     if not model.base_path or "\0" in model.base_path:
@@ -51,7 +52,7 @@ def _entry(model: Message) -> ModelEntry:
     return ModelEntry(model.name, resolved_base_path(model.base_path), policy, dict(model.version_labels))
 
 
-def _check_platform(model: Message) -> None:
+def _check_platform(model: ModelConfig) -> None:
     if model.model_platform and model.model_type != _TYPE_UNSPECIFIED:
         raise InvalidArgument(
             f"Illegal setting both model_type (deprecated) and model_platform for model {clip(model.name)}. "

@@ -8,10 +8,10 @@ from time import monotonic
 from salver.errors import SalverError, Unknown, clip, listing
 from salver.lifecycle.model_config import ModelEntry
 from salver.lifecycle.policy import to_unload
-from salver.lifecycle.sources.local import LocalSource, Scan, Source
+from salver.lifecycle.sources.choice import source_for
+from salver.lifecycle.sources.interface import Scan, Source
 from salver.lifecycle.version_loader import LoadContext, VersionLoader, as_load_error
 from salver.savedmodel.reader import VERSION_RULE
-from salver.savedmodel.versions import is_uri
 from salver.servables.catalog import HeldBack, State, Status
 from salver.system.background import on_own_thread, wait_for_event
 
@@ -30,7 +30,7 @@ class ModelWatcher:
         self._problem_kind = ""  # with the base path; each kind is logged once
         self._loaders: dict[int, VersionLoader] = {}
         self._scan_now, self._changed = asyncio.Event(), asyncio.Event()
-        self.task = asyncio.create_task(self._keep())
+        self.task = asyncio.create_task(self._watch())
 
     def configure(self, entry: ModelEntry) -> None:
         if entry.base_path != self._entry.base_path or self.removed:
@@ -81,7 +81,7 @@ class ModelWatcher:
     def _unavailable(self, reason: str) -> SalverError:
         return Unknown(f"Model {clip(self._entry.name)} did not become available: {reason}")
 
-    async def _keep(self) -> None:
+    async def _watch(self) -> None:
         poll = self._context.settings.poll_seconds
         while not self.removed or self._loaders:
             if not self.removed:
@@ -132,12 +132,12 @@ class ModelWatcher:
         loader = self._loaders.get(version)
         return None if loader is None or loader.dismissed else loader
 
-    def _wanted(self, on_trial: Set[int] = frozenset()) -> set[int]:
-        """Neither a version that has failed nor one that is `on_trial` takes another's place."""
+    def _wanted(self, unproven: Set[int] = frozenset()) -> set[int]:
+        """Neither a version that has failed nor an `unproven` one, which has yet to serve, takes another's place."""
         if self.removed or self._scanned is None:
             return set()
         failed = {version for version, loader in self._loaders.items() if loader.failed and not loader.dismissed}
-        return self._scanned.policy.wanted(self._present, failed | on_trial)
+        return self._scanned.policy.wanted(self._present, failed | unproven)
 
     def _converge(self) -> None:
         """Take every step that is due. Called after each scan, and each change in a version's state."""
@@ -152,8 +152,8 @@ class ModelWatcher:
             if not loader.serving and (version not in wanted or loader.address != self._present[version]):
                 loader.dismiss()
         serving = {version for version, loader in self._loaders.items() if loader.serving}
-        reprieved = self._wanted(on_trial=wanted - serving) & serving
-        for version in serving if self.removed else to_unload(wanted | reprieved, serving):
+        fallbacks = self._wanted(unproven=wanted - serving) & serving
+        for version in serving if self.removed else to_unload(wanted | fallbacks, serving):
             self._loaders[version].dismiss()
         for version in sorted(wanted - self._loaders.keys(), reverse=True):
             assert self._source is not None
@@ -165,7 +165,7 @@ class ModelWatcher:
 
 
 def _look(source: Source | None, base_path: str) -> tuple[Source, Scan]:
-    source = source or _source_for(base_path)
+    source = source or source_for(base_path)
     return source, source.scan()
 
 
@@ -181,11 +181,3 @@ def _problem_with(entry: ModelEntry, scan: Scan, instead: str) -> tuple[str, str
     if misnamed := listing(scan.misnamed, limit=6):
         return f"misnamed {misnamed}", f"Ignoring {misnamed} in the base path of servable {name}. {VERSION_RULE}"
     return "", ""
-
-
-def _source_for(base_path: str) -> Source:
-    if not is_uri(base_path):
-        return LocalSource(base_path)
-    from salver.lifecycle.sources.cloud import CloudSource  # needs the cloud extra
-
-    return CloudSource(base_path)

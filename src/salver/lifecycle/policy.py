@@ -4,7 +4,7 @@ from collections.abc import Collection, Set
 from dataclasses import dataclass
 from typing import Self
 
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import FileSystemStoragePathSourceConfig
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +13,7 @@ class Policy:
     specific: frozenset[int] | None = None  # None for any
 
     @classmethod
-    def from_proto(cls, policy: Message) -> Self:
+    def from_proto(cls, policy: FileSystemStoragePathSourceConfig.ServableVersionPolicy) -> Self:
         match policy.WhichOneof("policy_choice"):
             case "all":
                 return cls(None)
@@ -37,7 +37,7 @@ class Policy:
 def to_unload(wanted: Set[int], serving: Set[int]) -> list[int]:
     """The unwanted versions, lowest first. The last one stays until a wanted one serves in its place.
 
-    If none is wanted, all stay: that is a slip on disk or in the policy, and the way to unload a model is to remove it.
+    If none is wanted, all stay: that is a mistake on disk or in the policy. To unload a model, remove it.
     """
     unwanted = sorted(serving - wanted) if wanted else []
     return unwanted if serving & wanted else unwanted[:-1]

@@ -1,4 +1,4 @@
-"""One version's stay in the server: loaded as soon as its files allow, served until it is dismissed, then freed."""
+"""One version: loaded as soon as its files allow, served until it is dismissed, then freed."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from salver.errors import Code, Internal, SalverError, clip
 from salver.lifecycle.gate import Candidate, Gate
 from salver.lifecycle.loading import ServableFactory
 from salver.lifecycle.settings import ServingSettings
-from salver.lifecycle.sources.local import Stamps, VersionFiles
+from salver.lifecycle.sources.interface import Stamps, VersionFiles
 from salver.savedmodel.arrival import Incomplete
 from salver.savedmodel.reader import unreadable
 from salver.servables.catalog import Catalog, HeldBack, State, Status
@@ -22,7 +22,7 @@ from salver.telemetry.metrics import Metrics
 
 log = logging.getLogger("salver")
 _WATCH_EVERY = 0.5  # seconds between looks at the files of a version that has retries left
-_PASSING = (Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED, Code.ABORTED, Code.DEADLINE_EXCEEDED)
+_TRANSIENT = (Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED, Code.ABORTED, Code.DEADLINE_EXCEEDED)
 
 
 @dataclass(slots=True)
@@ -48,11 +48,11 @@ class VersionLoader:
         self.was_gone = False  # a scan has missed its folder, so other files may come back under its number
         self._files, self._context, self._on_change = files, context, on_change
         self._id = f"{{name: {clip(name)} version: {version}}}"
-        self._nudged = asyncio.Event()
+        self._wake = asyncio.Event()
         self._stamps: Stamps | None = None  # of the files as the last attempt found them
         self._reported: set[str] = set()
         context.catalog.set_status(name, version, self.status)
-        self.task = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(lambda _: on_change())
 
     @property
@@ -61,13 +61,13 @@ class VersionLoader:
 
     def look_again(self) -> None:
         """Have a version that failed, or was gone, see whether its files have changed."""
-        self._nudged.set()
+        self._wake.set()
 
     def try_again(self) -> None:
         """Have files that failed load again, though they are the same."""
         if self.failed or self.was_gone:
             self._stamps = None
-            self._nudged.set()
+            self._wake.set()
 
     def dismiss(self) -> None:
         """No request gets it after this returns. A load in progress is dropped when it ends."""
@@ -76,9 +76,9 @@ class VersionLoader:
             self._context.catalog.unpublish(self.name, self.version)
             self.status = Status(State.UNLOADING)
         self.dismissed = True
-        self._nudged.set()
+        self._wake.set()
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         log.info("Loading servable version %s", self._id)
         self._set(State.LOADING)
         if servable := await self._load():
@@ -96,7 +96,7 @@ class VersionLoader:
         self._publish(servable)
         loaded = self._stamps
         while not self.dismissed:
-            await wait_for_event(self._nudged, None)
+            await wait_for_event(self._wake, None)
             if self.dismissed or not self.was_gone or not (stamps := await self._stamps_now()):
                 continue
             if stamps == loaded:
@@ -130,8 +130,8 @@ class VersionLoader:
                 return outcome
             failures, self.failed = failures + 1, True
             retry = failures <= settings.load_retries and not isinstance(outcome, HeldBack)
-            hopeful = retry and (isinstance(outcome, Incomplete) or outcome.code in _PASSING)
-            changed = await self._take_failure(outcome, hopeful)
+            transient = retry and (isinstance(outcome, Incomplete) or outcome.code in _TRANSIENT)
+            changed = await self._take_failure(outcome, transient)
             if changed or await self._files_change(settings.load_retry_seconds if retry else None):
                 failures = 0
                 self._set(State.LOADING, outcome)
@@ -163,12 +163,12 @@ class VersionLoader:
             raise
         return servable
 
-    async def _take_failure(self, error: SalverError, hopeful: bool) -> bool:
+    async def _take_failure(self, error: SalverError, transient: bool) -> bool:
         """Set the status and log it. True if the files are still changing, so that no verdict is due."""
         if self.status.state is not State.END:
             self._set(State.LOADING, error)
-        changing = not hopeful and await self._files_change(_WATCH_EVERY)
-        if hopeful or changing:
+        changing = not transient and await self._files_change(_WATCH_EVERY)
+        if transient or changing:
             self._report(logging.WARNING, f"Waiting to load servable version {self._id}: {error}")
         elif not self.dismissed:
             self._report(logging.ERROR, f"Loading servable: {self._id} failed: {error}")
@@ -179,8 +179,8 @@ class VersionLoader:
         """With no time limit, the files are looked at only when the base path is scanned."""
         end = None if within is None else monotonic() + within
         while not self.dismissed and (end is None or monotonic() < end):
-            self._nudged.clear()
-            await wait_for_event(self._nudged, None if end is None else min(_WATCH_EVERY, end - monotonic()))
+            self._wake.clear()
+            await wait_for_event(self._wake, None if end is None else min(_WATCH_EVERY, end - monotonic()))
             if not self.dismissed and await self._files_differ():
                 return True
         return False

@@ -51,7 +51,7 @@ async def warm_from_file(servable: Servable, address: str, iterations: int, metr
 
 
 def _recorded_requests(folder: Path) -> list[tuple[CallKind, Message]]:
-    requests = []
+    requests: list[tuple[CallKind, Message]] = []
     for record in warmup_logs(folder):
         field = record.WhichOneof("log_type")
         if field is None:

@@ -10,41 +10,41 @@ from salver.servables.reply_writing import written
 from salver.servables.servable import Servable, Task
 from salver.wire.dtypes import Array
 from salver.wire.limits import Allowance
-from salver.wire.proto import messages, results
+from salver.wire.proto import results
 from salver.wire.proto.examples import from_input_view
 from salver.wire.proto.fields import field
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import ExamplesRequestView, MultiInferenceRequestView, PredictRequest, TensorProto
 from salver.wire.proto.tensors import from_proto
 
 
-async def predict(servable: Servable, request: Message, deadline: float | None) -> bytes:
+async def predict(servable: Servable, request: PredictRequest, deadline: float | None) -> bytes:
     signature, wanted = checked_names(servable, request)
     inputs = read_inputs(request, servable.model.settings.max_filled_bytes)
     outputs = await servable.predict(signature, inputs, wanted, deadline)
     return results.predict_response(outputs, results.model_spec(servable.name, servable.version, signature))
 
 
-def checked_names(servable: Servable, request: Message) -> tuple[str, list[str]]:
+def checked_names(servable: Servable, request: PredictRequest) -> tuple[str, list[str]]:
     """The signature and the output filter. Names are checked first, so that no stray tensor is filled in."""
     signature, wanted = request.model_spec.signature_name or DEFAULT_SIGNATURE, request.output_filter[:]
     servable.model.plan(signature, request.inputs, wanted)
     return signature, wanted
 
 
-def read_inputs(request: Message, max_filled_bytes: int) -> dict[str, Array]:
+def read_inputs(request: PredictRequest, max_filled_bytes: int) -> dict[str, Array]:
     """Safe on any thread."""
     allowance = Allowance(max_filled_bytes)
     return {alias: _named_tensor(alias, proto, allowance) for alias, proto in request.inputs.items()}
 
 
-def _named_tensor(alias: str, proto: Message, allowance: Allowance) -> Array:
+def _named_tensor(alias: str, proto: TensorProto, allowance: Allowance) -> Array:
     try:
         return from_proto(proto, allowance)
     except SalverError as error:
         raise type(error)(f"Input '{clip(alias)}': {error}") from None
 
 
-async def classify(servable: Servable, request: Message, deadline: float | None) -> bytes:
+async def classify(servable: Servable, request: ExamplesRequestView, deadline: float | None) -> bytes:
     signature, examples = request.model_spec.signature_name or DEFAULT_SIGNATURE, _examples(servable, request)
     del request  # it holds another copy of them
     classes = await servable.classify(signature, examples, deadline)
@@ -52,7 +52,7 @@ async def classify(servable: Servable, request: Message, deadline: float | None)
     return results.examples_response(await _result(classes), spec)
 
 
-async def regress(servable: Servable, request: Message, deadline: float | None) -> bytes:
+async def regress(servable: Servable, request: ExamplesRequestView, deadline: float | None) -> bytes:
     signature, examples = request.model_spec.signature_name or DEFAULT_SIGNATURE, _examples(servable, request)
     del request  # it holds another copy of them
     values = await servable.regress(signature, examples, deadline)
@@ -60,7 +60,7 @@ async def regress(servable: Servable, request: Message, deadline: float | None) 
     return results.examples_response(await _result(values), spec)
 
 
-async def multi_inference(servable: Servable, request: Message, deadline: float | None) -> bytes:
+async def multi_inference(servable: Servable, request: MultiInferenceRequestView, deadline: float | None) -> bytes:
     asked = request.tasks[: len(servable.model.signatures) + 1]  # with that many, one is already unknown or repeated
     names = [task.model_spec.name for task in asked]
     if any(names) and not all(names):
@@ -78,7 +78,7 @@ async def multi_inference(servable: Servable, request: Message, deadline: float 
     return b"".join(parts)
 
 
-def _examples(servable: Servable, request: Message) -> Array:
+def _examples(servable: Servable, request: ExamplesRequestView | MultiInferenceRequestView) -> Array:
     return from_input_view(request.input, servable.model.settings.max_filled_bytes)
 
 
@@ -89,14 +89,14 @@ def _result(answer: Classes | Array) -> Awaitable[bytes]:
 
 
 class CallKind(NamedTuple):
-    request_class: Any  # to read the request's bytes with
-    run: Callable[[Servable, Message, float | None], Awaitable[bytes]]
+    request_class: type[PredictRequest | ExamplesRequestView | MultiInferenceRequestView]
+    run: Callable[[Servable, Any, float | None], Awaitable[bytes]]  # takes a `request_class`
     log_field: str  # of PredictionLog
 
 
 CALLS = {
-    "Predict": CallKind(messages.PredictRequest, predict, "predict_log"),
-    "Classify": CallKind(messages.ExamplesRequestView, classify, "classify_log"),
-    "Regress": CallKind(messages.ExamplesRequestView, regress, "regress_log"),
-    "MultiInference": CallKind(messages.MultiInferenceRequestView, multi_inference, "multi_inference_log"),
+    "Predict": CallKind(PredictRequest, predict, "predict_log"),
+    "Classify": CallKind(ExamplesRequestView, classify, "classify_log"),
+    "Regress": CallKind(ExamplesRequestView, regress, "regress_log"),
+    "MultiInference": CallKind(MultiInferenceRequestView, multi_inference, "multi_inference_log"),
 }

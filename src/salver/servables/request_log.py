@@ -15,7 +15,7 @@ from salver.servables.servable import Exchange, Observer, Servable
 from salver.system.background import on_own_thread
 from salver.telemetry.metrics import Metrics
 from salver.wire.dtypes import bytes_in
-from salver.wire.proto.messages import Message
+from salver.wire.proto.messages import LoggingConfig, ModelConfig
 
 log = logging.getLogger("salver")
 MAX_PENDING_BYTES = 64 << 20  # for each model
@@ -36,7 +36,7 @@ class RequestLogs:
         """The list is kept up to date."""
         return self._observers[name]
 
-    def configure(self, models: Iterable[Message], from_file: bool) -> None:
+    def configure(self, models: Iterable[ModelConfig], from_file: bool) -> None:
         """Raises before it changes anything. A caller who could name the file could write wherever the server can."""
         wanted = {model.name: model.logging_config for model in models if model.HasField("logging_config")}
         current = {name for name in wanted.keys() & self._logs.keys() if self._logs[name].config == wanted[name]}
@@ -66,7 +66,7 @@ class RequestLogs:
 
 
 class RequestLog:
-    def __init__(self, name: str, config: Message, metrics: Metrics) -> None:
+    def __init__(self, name: str, config: LoggingConfig, metrics: Metrics) -> None:
         self.config, self._name, self._metrics = config, name, metrics
         self._rate, prefix = config.sampling_config.sampling_rate, config.log_collector_config.filename_prefix
         if not 0 <= self._rate <= 1:

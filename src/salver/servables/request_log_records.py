@@ -7,11 +7,11 @@ from salver.servables.calls import CALLS
 from salver.servables.servable import Exchange, Servable
 from salver.wire.proto import results
 from salver.wire.proto.fields import field
-from salver.wire.proto.messages import Message, ModelSpec, PredictionLog
+from salver.wire.proto.messages import LogMetadata, ModelSpec, PredictionLog, SamplingConfig
 from salver.wire.proto.tensors import tensor_map
 
 
-def prediction_log(servable: Servable, exchange: Exchange, when: float, sampling: Message) -> bytes:
+def prediction_log(servable: Servable, exchange: Exchange, when: float, sampling: SamplingConfig) -> bytes:
     """Raises InvalidArgument for outputs that a classify or regress call could not give to its caller either."""
     spec = results.model_spec(servable.name, servable.version, exchange.signature)
     if exchange.api == "Predict":
@@ -21,13 +21,13 @@ def prediction_log(servable: Servable, exchange: Exchange, when: float, sampling
     else:
         result = _result(exchange.api == "Classify", exchange.outputs, exchange)
         request, response = field(1, spec) + _examples(exchange), results.examples_response(result, spec)
-    metadata = {
-        "model_spec": ModelSpec.FromString(spec),
-        "sampling_config": sampling,
-        "saved_model_tags": servable.model.settings.tags,
-        "timestamp_secs": int(when),
-    }
-    head: bytes = PredictionLog(log_metadata=metadata).SerializeToString()
+    metadata = LogMetadata(
+        model_spec=ModelSpec.FromString(spec),
+        sampling_config=sampling,
+        saved_model_tags=servable.model.settings.tags,
+        timestamp_secs=int(when),
+    )
+    head = PredictionLog(log_metadata=metadata).SerializeToString()
     number = PredictionLog.DESCRIPTOR.fields_by_name[CALLS[exchange.api].log_field].number
     return head + field(number, field(1, request) + field(2, response))
 

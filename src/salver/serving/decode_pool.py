@@ -28,7 +28,7 @@ async def _call_here(function: Callable[..., Any], *arguments: Any) -> Any:
 ON_THE_LOOP = nullcontext[Runner](_call_here)  # in place of a turn, for a small request
 
 
-class _Line:
+class _DecodeQueue:
     def __init__(self, width: int, limits: QueueLimits) -> None:
         self.turns, self.backlog = asyncio.Semaphore(width), Backlog(limits, width, "to be decoded")
         # A caller who leaves gives up the turn, but the thread goes on. The next must wait for that too.
@@ -68,11 +68,11 @@ class _Line:
 
 
 class DecodePool:
-    """Huge requests have a line of their own, so that a photo does not wait behind one."""
+    """Huge requests have a queue of their own, so that a photo does not wait behind one."""
 
     def __init__(self, settings: ServingSettings) -> None:
         limits, width = settings.queue_limits, max(_FEWEST_TURNS, settings.engines.threads)
-        self._large, self._huge = _Line(width, limits), _Line(1, limits)
+        self._large, self._huge = _DecodeQueue(width, limits), _DecodeQueue(1, limits)
         self._huge_bytes = min(_HUGE_BYTES, settings.max_request_bytes // (2 * width))
 
     @asynccontextmanager
@@ -83,16 +83,16 @@ class DecodePool:
 
         Leaving never suspends, so a model that was borrowed until then can be borrowed again.
         """
-        line = self._huge if size > self._huge_bytes else self._large
-        claim = Claim(line.paces[kind], size, max(1, size))
-        await line.enter(claim, patience_of(deadline, monotonic()))
+        queue = self._huge if size > self._huge_bytes else self._large
+        claim = Claim(queue.paces[kind], size, max(1, size))
+        await queue.enter(claim, patience_of(deadline, monotonic()))
         try:
             started = monotonic()
-            async with line.single_file() if holds_gil else nullcontext():
-                yield partial(asyncio.get_running_loop().run_in_executor, line.threads)
-            line.backlog.measured(claim.pace, (monotonic() - started) / claim.units)
+            async with queue.single_file() if holds_gil else nullcontext():
+                yield partial(asyncio.get_running_loop().run_in_executor, queue.threads)
+            queue.backlog.measured(claim.pace, (monotonic() - started) / claim.units)
         finally:
-            line.turns.release()
+            queue.turns.release()
 
     async def run(self, decode: Callable[..., _Result], size: int, deadline: float | None, *arguments: Any) -> _Result:
         """A turn of one step."""

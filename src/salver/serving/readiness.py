@@ -17,7 +17,7 @@ class Readiness:
         self.absences: dict[int, str] = {}  # why each worker is not serving; empty once it is
 
     def objection(self, *, every_model: bool = False) -> str:
-        """Empty if it is ready. By default one model will do: replicas share a slip, and would all leave at once."""
+        """Empty if it is ready. By default one model will do: a bad model would take every replica out at once."""
         catalog = self._catalog
         if self._stopping.is_set():
             return "The server is shutting down."

@@ -14,7 +14,7 @@ from salver.serving.peers import Alone, Operations, Peers, apply_config, common_
 from salver.serving.readiness import Readiness
 from salver.telemetry.metrics import Metrics
 from salver.telemetry.prometheus import Snapshot
-from salver.wire.proto.messages import GetModelStatusResponse, Message, ModelServerConfig
+from salver.wire.proto.messages import GetModelStatusResponse, ModelServerConfig
 
 _STATUS_SECONDS = 10
 
@@ -46,7 +46,7 @@ class Service:
         """As `Manager.apply`, for the operator's own serialized config, in every worker."""
         await apply_config(self.peers, config)
 
-    async def reload(self, config: Message, *, by_admin: bool) -> None:
+    async def reload(self, config: ModelServerConfig, *, by_admin: bool) -> None:
         """The same, for a caller's config. A model is a program, so only an admin may fetch one from a new place."""
         if not by_admin and (unknown := buckets_in(config) - self._buckets):
             raise PermissionDenied(
@@ -67,7 +67,7 @@ class Service:
     def _label_for(self, name: str) -> str:
         return name if self.catalog.knows(name) else self.metrics.label_for_unknown(name)
 
-    async def status(self, selector: Selector) -> Message:
+    async def status(self, selector: Selector) -> GetModelStatusResponse:
         try:
             async with asyncio.timeout(_STATUS_SECONDS):
                 answers = await self.peers.ask("statuses", selector)

@@ -1,1 +1,1 @@
-"""Where versions come from: a local folder, or a bucket."""
+"""Where versions come from: a local folder or a bucket. `interface` says what a source is, and `choice` picks one."""

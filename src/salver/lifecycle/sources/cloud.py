@@ -14,7 +14,15 @@ from obstore.store import GCSStore, S3Store
 from salver.errors import InvalidArgument, NotFound, Unavailable, clip, listing
 from salver.lifecycle.sources.cloud_credentials import AWS, GOOGLE
 from salver.lifecycle.sources.cloud_listing import Children, Store, children, model_objects
-from salver.lifecycle.sources.local import MODEL_FILES, MODEL_FOLDERS, Scan, Stamps, VersionFiles, bucket_of, scan_of
+from salver.lifecycle.sources.interface import (
+    MODEL_FILES,
+    MODEL_FOLDERS,
+    Scan,
+    Stamps,
+    VersionFiles,
+    bucket_of,
+    scan_of,
+)
 from salver.lifecycle.sources.scratch import scratch_folder
 from salver.savedmodel.reader import VERSION_RULE
 from salver.savedmodel.versions import version_names

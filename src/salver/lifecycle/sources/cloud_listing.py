@@ -16,7 +16,7 @@ from obstore.exceptions import BaseError
 from obstore.store import GCSStore, S3Store
 
 from salver.errors import clip
-from salver.lifecycle.sources.local import MODEL_FILES, MODEL_FOLDERS
+from salver.lifecycle.sources.interface import MODEL_FILES, MODEL_FOLDERS
 
 log = logging.getLogger("salver")
 Store: TypeAlias = S3Store | GCSStore
