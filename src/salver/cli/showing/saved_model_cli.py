@@ -1,6 +1,6 @@
 """The text of TensorFlow's `saved_model_cli show`, to the letter, for the scripts that parse it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from salver.errors import NotFound, clip, listing
@@ -36,7 +36,7 @@ def _tags(meta_graph: MetaGraphDef) -> list[str]:
     return list(meta_graph.meta_info_def.tags)
 
 
-def _tagged(meta_graphs: list[MetaGraphDef], tags: list[str]) -> MetaGraphDef:
+def _tagged(meta_graphs: Sequence[MetaGraphDef], tags: list[str]) -> MetaGraphDef:
     for meta_graph in meta_graphs:
         if set(_tags(meta_graph)) == set(tags):
             return meta_graph
