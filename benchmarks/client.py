@@ -14,8 +14,8 @@ import numpy as np
 
 import salver
 from benchmarks import servers
+from salver.client.protocols.base import Target
 from salver.client.protocols.grpc import GrpcProtocol
-from salver.client.target import Target
 from salver.model.feeds import feeds_for
 from salver.savedmodel.signatures import Signature, TensorSpec
 from salver.wire.proto.replies import read_prediction

@@ -9,7 +9,7 @@ from benchmarks.calls import Call
 from benchmarks.servers import HOST, Server
 from salver.errors import Code
 from salver.transport.http2 import frames as h2
-from salver.transport.http2 import grpc_framing
+from salver.transport.http2 import grpc as grpc_framing
 from salver.transport.http2.header_blocks import HeaderDecoder, encode_headers
 
 

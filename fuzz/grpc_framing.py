@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 
 from fuzz.harness import fuzz
 from salver.errors import SalverError
-from salver.transport.http2.grpc_framing import PREFIX, escaped_message, frame, timeout_seconds, unframe
+from salver.transport.http2.grpc import PREFIX, escaped_message, frame, timeout_seconds, unframe
 
 _LIMIT = 5000
 

@@ -15,7 +15,7 @@ from salver.api.grpc.health import HEALTH
 from salver.api.grpc.reflection import REFLECTION_PATHS
 from salver.transport.http2 import connection as http2
 from salver.transport.http2 import frames as h2
-from salver.transport.http2 import grpc_framing
+from salver.transport.http2 import grpc as grpc_framing
 from salver.transport.http2.frames import END_HEADERS, END_STREAM, frame
 
 _CHOICES = 6  # bytes at the start of an input, which choose the pieces and the mischief

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from salver.console.assets import read_assets
+from salver.console.routes import read_assets
 from salver.console.signatures import pixel_layout
 from salver.savedmodel.signatures import TensorSpec
 from tests.console.support import TENSORFLOW_MODEL_SERVER

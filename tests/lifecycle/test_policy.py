@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salver.lifecycle.model_config import model_entries
-from salver.lifecycle.policy import Policy, to_unload
+from salver.lifecycle.model_config import Policy, model_entries, to_unload
 from tests.support.service import config, entry
 
 versions = st.frozensets(st.integers(0, 8))

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from salver.server.workers.channel import Gone
-from salver.server.workers.watchdog import IDLE_CHECKS, has_hung
+from salver.server.workers.supervisor import IDLE_CHECKS, has_hung
 from tests.reliability.faults_support import (
     GOOD_FACTOR,
     checked_traffic,

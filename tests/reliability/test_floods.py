@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from salver.transport import capacity as pacing
-from salver.transport.http2.grpc_framing import frame
+from salver.transport.http2.grpc import frame
 from tests.support.paths import ASSORTED
 from tests.support.server import PATIENCE, Server, eventually
 from tests.transport.test_http2 import HEADERS, Client

@@ -62,7 +62,7 @@ def tried(tmp_path, monkeypatch):
 
     monkeypatch.setattr("salver.formats.trials.trial.run_child", child)
     monkeypatch.setattr("salver.formats.trials.trial._servers", set())
-    monkeypatch.setattr("salver.formats.trials.passed._passed", set())
+    monkeypatch.setattr("salver.formats.trials.trial._passed", set())
     monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / "cache"))
     require_trials("server")
     return folders
@@ -81,7 +81,7 @@ def test_only_a_graph_that_has_not_passed_is_tried(tmp_path, tried, monkeypatch)
     shutil.move(tmp_path / "cache", tmp_path / "kept")
     load("with no cache", graph=1)
     shutil.move(tmp_path / "kept", tmp_path / "cache")
-    monkeypatch.setattr("salver.formats.trials.passed._passed", set())
+    monkeypatch.setattr("salver.formats.trials.trial._passed", set())
     load("after a restart", graph=1)
     load("with a warm-up file", graph=1, warmup=True)
     load("killed", graph=2, ending=-9)

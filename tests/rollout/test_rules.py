@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salver.lifecycle.policy import Policy
-from salver.rollout.guard.sample import FORGET_AFTER, MAX_BYTES, MAX_REQUESTS, MAX_USAGES, Sample
-from salver.rollout.guard.tally import Tally
-from salver.rollout.guard.traffic import Recorded, Usage
+from salver.lifecycle.model_config import Policy
+from salver.rollout.guard.comparison import Tally
+from salver.rollout.guard.traffic import FORGET_AFTER, MAX_BYTES, MAX_REQUESTS, MAX_USAGES, Recorded, Sample, Usage
 from salver.servables.catalog import Canary
 from salver.wire.dtypes import bytes_in, string_array
 

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from salver.transport.http2 import frames
-from salver.transport.http2.grpc_framing import frame
+from salver.transport.http2.grpc import frame
 from salver.wire.proto.messages import PredictRequest, PredictResponse
 from salver.wire.proto.tensors import from_proto, to_proto
 from tests.support.server import PATIENCE

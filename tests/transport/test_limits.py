@@ -16,7 +16,7 @@ from salver.transport import http1
 from salver.transport.channel_arguments import ChannelArguments
 from salver.transport.http2 import connection as http2
 from salver.transport.http2 import frames as h2
-from salver.transport.http2 import grpc_framing
+from salver.transport.http2 import grpc as grpc_framing
 from salver.transport.http2.frames import END_HEADERS, END_STREAM, frame
 from salver.transport.http2.header_blocks import encode_headers
 

@@ -12,8 +12,7 @@ from salver.wire.dtypes import BY_NAME, string_array
 from salver.wire.json import examples as json_examples
 from salver.wire.json import fast as json_fast
 from salver.wire.json.examples import ExamplesBody
-from salver.wire.json.fast import read_predict_body
-from salver.wire.json.parser import HAS_SIMDJSON
+from salver.wire.json.fast import HAS_SIMDJSON, read_predict_body
 from salver.wire.json.predict import Expected, PlainPredictBody
 from salver.wire.json.replies import classify_reply, predict_reply
 from salver.wire.proto.examples import serialize_example

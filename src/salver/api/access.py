@@ -11,10 +11,10 @@ import orjson
 
 from salver.api.settings import ApiSettings
 from salver.errors import Code, Internal, PermissionDenied, ResourceExhausted, SalverError, Unauthenticated, clip
+from salver.log import log
 from salver.serving.readiness import Readiness
 
 access_logger = logging.getLogger("salver.access")
-_logger = logging.getLogger("salver")
 _WITHHELD = "Something is not serving. Send the token to see what."
 
 
@@ -63,7 +63,7 @@ def as_salver_error(error: Exception) -> SalverError:
         return error
     if isinstance(error, MemoryError):
         return ResourceExhausted("The server ran out of memory for this request. Send fewer rows at once.")
-    _logger.error("A request failed inside the server", exc_info=error)
+    log.error("A request failed inside the server", exc_info=error)
     return Internal(f"The server failed with {type(error).__name__}. Its log has the details.")
 
 

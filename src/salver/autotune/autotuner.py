@@ -17,9 +17,9 @@ from salver.engines.table import challenger
 from salver.engines.tensorflow.onednn import decide_onednn
 from salver.errors import Aborted, Cancelled, SalverError, clip
 from salver.formats.loaded import LoadedModel
+from salver.log import log
 from salver.wire.proto.messages import GraphDef
 
-_logger = logging.getLogger("salver")
 _one_race_at_a_time = threading.Lock()
 
 
@@ -46,7 +46,7 @@ def _tune(engine: Engine, model: LoadedModel, background: bool) -> None:
         for name in names:
             model.choices[name].note = f"it could not be raced: {error}"
         if not abandoned():
-            _logger.warning("%s stays on TensorFlow: %s", subject, error)
+            log.warning("%s stays on TensorFlow: %s", subject, error)
 
     onednn = decide_onednn()
     try:
@@ -91,7 +91,7 @@ def _apply(engine: Engine, model: LoadedModel, name: str, verdict: Verdict, entr
     settings = {crowd: timing.threads for crowd, timing in best.items() if timing and timing.engine == engine.name}
     if not settings:
         choice.note = verdict.note or f"{engine.title} was not clearly faster"
-        _logger.log(logging.WARNING if insisted else logging.INFO, "%s stays on TensorFlow: %s.", where, choice.note)
+        log.log(logging.WARNING if insisted else logging.INFO, "%s stays on TensorFlow: %s.", where, choice.note)
         return
     demotion = Demotion(choice, entry, key, name, where, engine.title)
     if choice.demoted:
@@ -111,7 +111,7 @@ def _apply(engine: Engine, model: LoadedModel, name: str, verdict: Verdict, entr
         choice.accelerator = None
         return
     choice.note = callers and f"{engine.title} answers only{callers}"
-    _logger.info("%s now runs on %s, at %.1f times TensorFlow's speed.", where, engine.title + callers, choice.speedup)
+    log.info("%s now runs on %s, at %.1f times TensorFlow's speed.", where, engine.title + callers, choice.speedup)
 
 
 def _where(model: LoadedModel, name: str) -> str:

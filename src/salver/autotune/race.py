@@ -7,8 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from salver.autotune.accelerated.agreement import vary
-from salver.autotune.accelerated.comparison import Mismatch
+from salver.autotune.accelerated.comparison import Mismatch, vary
 from salver.autotune.accelerated.signature import AcceleratedSignature
 from salver.autotune.accelerated.split_run import SplitRun
 from salver.autotune.candidates import candidates, samples_for
@@ -25,9 +24,8 @@ from salver.errors import Aborted, Cancelled, ResourceExhausted, SalverError, cl
 from salver.formats.loaded import LoadedModel, open_model
 from salver.graph.dense_core import CoreFinder
 from salver.graph.flat import FlatGraph, GraphIndex, Tensor
-from salver.graph.fusing import fuse_as_tensorflow_does
 from salver.graph.tail import tail_of
-from salver.graph.writing import FlatCopy
+from salver.graph.writing import FlatCopy, fuse_as_tensorflow_does
 from salver.savedmodel.reader import read_meta_graph
 from salver.system.children import run_child, take_job
 from salver.system.memory import free_memory

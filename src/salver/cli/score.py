@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> int:
     if options.ray:
         from salver.cluster.scoring import score_on_ray as score
     else:
-        from salver.scoring.local import score_here as score
+        from salver.scoring.scorer import score_here as score
     tally, total = _Tally(set(options.key)), sum(piece.size for piece in pieces)
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft is removed
     try:

@@ -92,7 +92,7 @@ def _about_files(options: argparse.Namespace) -> Iterable[str]:
 
 def _about_server(options: argparse.Namespace) -> Iterable[str]:
     from salver.cli.showing import advice, server
-    from salver.client.target import Target
+    from salver.client.protocols.base import Target
 
     with connect(options.source, options) as client:
         names = [options.model] if options.model else server.model_names(client, options.source)

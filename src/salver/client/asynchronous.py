@@ -10,8 +10,7 @@ from salver.client.calls import Operation, Pause, T
 from salver.client.configs import server_config
 from salver.client.endpoint import Endpoint
 from salver.client.operations import ModelOperations
-from salver.client.protocols.base import VersionStatus
-from salver.client.target import Target
+from salver.client.protocols.base import Target, VersionStatus
 from salver.errors import SalverError
 from salver.model.examples import ExampleLike
 from salver.model.interface import Classifications

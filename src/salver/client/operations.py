@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 from salver.client.calls import Call, Operation, Pause, T
 from salver.client.endpoint import Misdirected
-from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, VersionStatus
-from salver.client.target import Target
+from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, Target, VersionStatus
 from salver.errors import (
     DeadlineExceeded,
     FailedPrecondition,

@@ -1,17 +1,19 @@
-"""The console's routes. Its JSON is private to the page, and changes with it."""
+"""The console's routes: its files, read once from the package, and JSON that is private to the page."""
 
 import asyncio
 import re
+from collections.abc import Iterator
 from importlib.metadata import version
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 from urllib.parse import unquote
 
 import orjson
 
 from salver.api.access import Access
-from salver.api.rest.messages import Reply, RestRequest
+from salver.api.rest.messages import Headers, Reply, RestRequest
 from salver.api.settings import ApiSettings
-from salver.console.assets import headers_for, read_assets
 from salver.console.models import WorkerView, describe_model, worker_views
 from salver.console.signatures import describe_signatures
 from salver.console.traffic import engine_shares, traffic
@@ -21,10 +23,50 @@ from salver.servables.catalog import Selector
 from salver.serving.service import Service
 from salver.wire.json.replies import message_as_json
 
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    b"form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_TYPES = {
+    "html": b"text/html; charset=utf-8",
+    "css": b"text/css; charset=utf-8",
+    "js": b"text/javascript; charset=utf-8",
+    "svg": b"image/svg+xml",
+}
 _STATE = b"/console/state.json"
 _SIGNATURES = re.compile(r"/console/signatures/([0-9]{1,19})/([^/]+)\.json")
-_JSON = headers_for(b"application/json")
 _WORKER_SECONDS = 8
+
+
+def headers_for(content_type: bytes) -> Headers:
+    return (
+        (b"content-type", content_type),
+        (b"content-security-policy", _POLICY),
+        (b"x-content-type-options", b"nosniff"),
+        (b"referrer-policy", b"no-referrer"),
+        (b"cache-control", b"no-store"),  # so that an upgrade never mixes old scripts with new
+    )
+
+
+def read_assets() -> dict[bytes, Reply]:
+    """By path. A request only ever looks its path up here, so it cannot name another file."""
+    assets = dict(_walk(files(__package__) / "static", "/console"))
+    assets[b"/"] = assets.pop(b"/console/index.html")  # its links are relative to the root
+    assets[b"/console"] = Reply(302, ((b"location", b"./"),), b"")
+    assets[b"/console/"] = Reply(302, ((b"location", b"../"),), b"")
+    return assets
+
+
+def _walk(folder: Traversable, prefix: str) -> Iterator[tuple[bytes, Reply]]:
+    for entry in folder.iterdir():
+        path = f"{prefix}/{entry.name}"
+        if entry.is_dir():
+            yield from _walk(entry, path)
+        elif content_type := _TYPES.get(entry.name.rpartition(".")[2]):
+            yield path.encode(), Reply(200, headers_for(content_type), entry.read_bytes())
+
+
+_JSON = headers_for(b"application/json")
 
 
 class Console:

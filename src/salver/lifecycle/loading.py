@@ -14,7 +14,7 @@ from salver.scheduling.batching_rules import BatchingRules, rules_in_folder
 from salver.scheduling.executor import ThreadBudget
 from salver.servables.servable import Servable
 from salver.system.background import on_own_thread
-from salver.system.reclaim import give_memory_back
+from salver.system.memory import give_memory_back
 from salver.telemetry.metrics import Metrics
 from salver.wire.proto.messages import BatchingParameters
 

@@ -1,7 +1,6 @@
 """Keeps the catalog in step with the config: one watcher for each model that it names."""
 
 import asyncio
-import logging
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,12 +14,12 @@ from salver.lifecycle.model_config import ModelEntry, check_labels, model_entrie
 from salver.lifecycle.model_watcher import ModelWatcher
 from salver.lifecycle.settings import ServingSettings
 from salver.lifecycle.version_loader import LoadContext
+from salver.log import log
 from salver.servables.catalog import Catalog, Status
 from salver.servables.request_log import RequestLogs
 from salver.telemetry.metrics import Metrics
 from salver.wire.proto.messages import ModelServerConfig
 
-log = logging.getLogger("salver")
 _CLOSING_SECONDS = 10.0  # for loads and calls in progress, which cannot be interrupted
 _FIRST_SCAN_SECONDS = 30.0  # after which a base path that hangs no longer delays the start
 _CHECK_EVERY = 0.02  # seconds

@@ -1,21 +1,19 @@
 """Keeps one model's versions in step with its base path. Each model has its own, so none waits for another."""
 
 import asyncio
-import logging
 from collections.abc import Collection, Set
 from time import monotonic
 
 from salver.errors import SalverError, Unknown, clip, listing
-from salver.lifecycle.model_config import ModelEntry
-from salver.lifecycle.policy import to_unload
+from salver.lifecycle.model_config import ModelEntry, to_unload
 from salver.lifecycle.sources.choice import source_for
 from salver.lifecycle.sources.interface import Scan, Source
 from salver.lifecycle.version_loader import LoadContext, VersionLoader, as_load_error
+from salver.log import log
 from salver.savedmodel.reader import VERSION_RULE
 from salver.servables.catalog import HeldBack, State, Status
 from salver.system.background import on_own_thread, wait_for_event
 
-log = logging.getLogger("salver")
 _SCAN_FOR_FIRST_EVERY = 1.0  # seconds, even with polling off
 _SECOND_LOOK_AFTER = 0.5  # seconds
 

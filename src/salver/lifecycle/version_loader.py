@@ -14,13 +14,13 @@ from salver.lifecycle.gate import Candidate, Gate
 from salver.lifecycle.loading import ServableFactory
 from salver.lifecycle.settings import ServingSettings
 from salver.lifecycle.sources.interface import Stamps, VersionFiles
+from salver.log import log
 from salver.savedmodel.reader import unreadable
 from salver.servables.catalog import Catalog, HeldBack, State, Status
 from salver.servables.servable import Observer, Servable
 from salver.system.background import on_own_thread, wait_for_event
 from salver.telemetry.metrics import Metrics
 
-log = logging.getLogger("salver")
 _WATCH_EVERY = 0.5  # seconds between looks at the files of a version that has retries left
 _TRANSIENT = (Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED, Code.ABORTED, Code.DEADLINE_EXCEEDED)
 

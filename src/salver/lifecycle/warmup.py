@@ -1,7 +1,6 @@
 """Running a version before any caller does, since TensorFlow prepares a graph on its first run."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -10,6 +9,7 @@ from salver.errors import Code, SalverError, Unimplemented
 from salver.formats.loaded import LoadedModel
 from salver.formats.samples import made_up_inputs
 from salver.formats.trials.probing import LONGEST_RUN
+from salver.log import log
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.savedmodel.warmup import WARMUP_FILE, warmup_logs
 from salver.servables.calls import CALLS, CallKind
@@ -18,7 +18,6 @@ from salver.system.background import on_own_thread
 from salver.telemetry.metrics import Metrics
 from salver.wire.proto.messages import Message
 
-log = logging.getLogger("salver")
 _KINDS = {kind.log_field: kind for kind in CALLS.values()}
 # Limits on warming from made-up input, in seconds.
 _GIVE_UP_AFTER = 10.0

@@ -4,7 +4,6 @@ Each is written to the user's state folder and to the cache, so it is kept if ei
 it is the only folder that some containers can write, or share.
 """
 
-import logging
 import os
 import uuid
 from contextlib import suppress
@@ -12,9 +11,8 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
+from salver.log import log
 from salver.system.cache import cache_folder
-
-log = logging.getLogger("salver")
 
 
 def paths(name: str) -> list[Path]:

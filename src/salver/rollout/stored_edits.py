@@ -6,7 +6,6 @@ The file is JSON. `models` and `canaries` hold each changed one by its model's n
 
 import hashlib
 import json
-import logging
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -14,11 +13,11 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from salver.errors import listing
 from salver.lifecycle.model_config import model_entries
+from salver.log import log
 from salver.rollout import state
 from salver.servables.catalog import Canary
 from salver.wire.proto.messages import ModelServerConfig
 
-log = logging.getLogger("salver")
 Fields: TypeAlias = dict[str, Any]
 _KINDS = ("models", "canaries")
 

@@ -1,7 +1,8 @@
 """Chunks of rows through a model. Rows share a run only where that cannot change their answers."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from typing import Any, TypeAlias
 
 from salver.engines.plan import Plan, Tensors
@@ -11,6 +12,8 @@ from salver.model.names import choose_signature, output_aliases
 from salver.scheduling.merging import cut, join, may_merge, rows_in
 from salver.scoring.feeding import Feeder, columns_note, features_of, has_batch
 from salver.scoring.job import Chunk, Job, Result, Row, Scored
+from salver.scoring.pieces import Piece
+from salver.scoring.readers import read_chunks
 from salver.wire.dtypes import bytes_in
 
 _MAX_WAITING_BYTES = 32 << 20  # of decoded inputs: a small image file can hold a large array
@@ -108,3 +111,9 @@ class Scorer:
             alias: array[0, ...] if self._batched and array.shape[:1] == (1,) else array
             for alias, array in outputs.items()
         }
+
+
+def score_here(job: Job, pieces: Sequence[Piece]) -> Generator[Scored, None, None]:
+    with closing(Scorer(job)) as scorer:
+        for piece in pieces:
+            yield from map(scorer.score, read_chunks(piece, job))

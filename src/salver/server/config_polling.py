@@ -1,15 +1,13 @@
 """Reading the model config file again, at the interval that the operator set."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 
 from salver.errors import SalverError
 from salver.lifecycle.config_files import read_config
+from salver.log import log
 from salver.server.config.settings import ServerSettings
 from salver.wire.proto.messages import ModelServerConfig
-
-_logger = logging.getLogger("salver")
 
 
 async def follow_config_file(settings: ServerSettings, apply: Callable[[bytes], Awaitable[None]]) -> None:
@@ -25,7 +23,7 @@ async def follow_config_file(settings: ServerSettings, apply: Callable[[bytes], 
             await apply(config.SerializeToString(deterministic=True))
         except SalverError as error:
             if str(error) != reported:
-                _logger.error("The model config file was not applied. %s", error)
+                log.error("The model config file was not applied. %s", error)
             reported = str(error)
         else:
             reported = ""

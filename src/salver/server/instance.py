@@ -1,10 +1,10 @@
 """One process's service and its listeners: load, open, stop."""
 
 import asyncio
-import logging
 from contextlib import suppress
 
 from salver.formats.trials.trial import require_trials, start_fork_server, stop_fork_server, waive_trials
+from salver.log import log
 from salver.rollout.rollouts import Rollouts
 from salver.server.config.settings import ServerSettings
 from salver.server.interpreter import suit_interpreter_to_serving
@@ -14,7 +14,6 @@ from salver.system.allocation_limit import limit_allocations
 from salver.transport.listeners import Listener, grpc_listeners, rest_listeners
 from salver.transport.ports import remove_unix_socket
 
-_logger = logging.getLogger("salver")
 _UNREADY_SECONDS = 2
 _UNLOAD_SECONDS = 2
 
@@ -63,7 +62,7 @@ class Instance:
                     await asyncio.sleep(0.01)
         for failure in await asyncio.gather(*(listener.stop() for listener in self._open), return_exceptions=True):
             if failure is not None:
-                _logger.warning("A listener did not stop cleanly: %s", failure)
+                log.warning("A listener did not stop cleanly: %s", failure)
         if self._open:
             remove_unix_socket(self._settings.network.grpc_socket)
         if self.protocols.flush_spans is not None:

@@ -1,8 +1,11 @@
-"""How much memory this process may have, and how much of that is free."""
+"""How much memory this process may have, how much of that is free, and giving freed memory back to the system."""
 
+import ctypes
+import gc
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic, thread_time
 from typing import NamedTuple
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -12,6 +15,8 @@ _LAYOUTS = (
     ("", "memory.max", "memory.current", ""),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+_COLLECTING_SHARE = 0.05  # of the time; a thousand models that load at once must not each walk all the others
+_next_full_collection = 0.0
 
 
 class Memory(NamedTuple):
@@ -57,3 +62,22 @@ def _statistics(path: Path, names: Collection[str]) -> int:
     with suppress(OSError, ValueError):
         return sum(int(value) for name, value in map(str.split, path.read_text().splitlines()) if name in names)
     return 0
+
+
+def give_memory_back() -> None:
+    """For after a load or an unload."""
+    _collect_cycles()
+    # glibc keeps what a model has freed, for the process to use again. Other C libraries need no asking.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def _collect_cycles() -> None:
+    """A graph's nodes form cycles that hold the whole parsed file. Python counts objects, so it sees no hurry."""
+    global _next_full_collection
+    if monotonic() < _next_full_collection:
+        gc.collect(generation=1)
+        return
+    started = thread_time()
+    gc.collect()
+    _next_full_collection = monotonic() + (thread_time() - started) / _COLLECTING_SHARE

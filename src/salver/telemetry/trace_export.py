@@ -15,8 +15,8 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from salver.errors import InvalidArgument, clip
+from salver.log import log
 
-_logger = logging.getLogger("salver")
 _SECONDS_BETWEEN_WARNINGS = 600
 _QUEUED_SPANS = 16_384  # the library's own 2,048 is a fraction of a second's traffic
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
@@ -61,7 +61,7 @@ class OccasionalWarning:
     def give(self, reason: str) -> None:
         if monotonic() >= self._next:
             self._next = monotonic() + _SECONDS_BETWEEN_WARNINGS
-            _logger.warning("%s: %s", self._text, clip(reason, 300))
+            log.warning("%s: %s", self._text, clip(reason, 300))
 
 
 class _Exporter(SpanExporter):

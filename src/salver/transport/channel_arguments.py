@@ -1,12 +1,11 @@
 """`--grpc_channel_arguments`, with the names and meanings of gRPC's `channel_arg_names.h`."""
 
-import logging
 import re
 from dataclasses import dataclass
 
 from salver.errors import InvalidArgument, clip
+from salver.log import log
 
-_logger = logging.getLogger("salver")
 _INT_MAX = 2**31 - 1  # as a time, it means no limit
 # Each argument's field below, and its least value.
 _HONOURED = {
@@ -59,7 +58,7 @@ def read_channel_arguments(text: str) -> ChannelArguments:
             fields[name] = None if number == (_INT_MAX if name.endswith("_ms") else -1) else number
         elif key not in _ABOUT_PINGS:
             known = ", ".join(_HONOURED)
-            _logger.warning("%s in --grpc_channel_arguments is ignored. Salver honours %s.", clip(key), known)
+            log.warning("%s in --grpc_channel_arguments is ignored. Salver honours %s.", clip(key), known)
     return ChannelArguments(**fields)  # type: ignore[arg-type]
 
 

@@ -1,7 +1,6 @@
 """Binding sockets, and sharing the process's open files between connections and everything else."""
 
 import errno
-import logging
 import resource
 import socket
 from collections.abc import Iterator
@@ -9,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from salver.errors import Unavailable, clip
+from salver.log import log
 from salver.transport import ALL_INTERFACES
 from salver.transport.settings import NetworkSettings
 
-_logger = logging.getLogger("salver")
 _RESERVED_FILES = 1024  # for models, logs and child processes; a quarter is lent to connections that are being refused
 _OPEN_MAX = 10240  # macOS may refuse more than this, whatever its hard limit says
 BACKLOG = 2048
@@ -33,7 +32,7 @@ def room_for_connections(wanted: int) -> tuple[int, int]:
     reserved = min(_RESERVED_FILES, soft // 2)
     possible = max(1, soft - reserved)
     if possible < wanted:
-        _logger.info("--max_connections is lowered to %d, as only %d files may be open (ulimit -n)", possible, soft)
+        log.info("--max_connections is lowered to %d, as only %d files may be open (ulimit -n)", possible, soft)
     return min(wanted, possible), max(1, reserved // 4)
 
 

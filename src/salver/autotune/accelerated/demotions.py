@@ -1,14 +1,13 @@
 """Taking a signature back to TensorFlow for good, in every model of this process that has the same content."""
 
-import logging
 import threading
 from collections.abc import Callable
 from weakref import WeakSet
 
 from salver.autotune.store import Entry
 from salver.engines.plan import EngineChoice
+from salver.log import log
 
-_logger = logging.getLogger("salver")
 _lock = threading.RLock()
 _reasons: dict[str, str] = {}  # by key
 _possible: "WeakSet[Demotion]" = WeakSet()
@@ -36,7 +35,7 @@ class Demotion:
         choice = self._choice
         if not choice.demoted:
             choice.demoted, choice.accelerator, choice.note = True, None, f"{self._title} was demoted: {reason}"
-            _logger.warning("%s is back on TensorFlow for good. %s.", self._where, choice.note)
+            log.warning("%s is back on TensorFlow for good. %s.", self._where, choice.note)
 
 
 def adopt(key: str, reason: str) -> None:

@@ -1,14 +1,16 @@
 """A signature whose core runs on another engine. TensorFlow checks it, and answers whatever it declines."""
 
+import threading
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from math import inf
 from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
 
-from salver.autotune.accelerated.budget import Budget
 from salver.autotune.accelerated.comparison import Comparison, Mismatch
 from salver.autotune.accelerated.split_run import Known, SplitRun
 from salver.autotune.verdict import Layout, Verdict
@@ -17,11 +19,46 @@ from salver.engines.engine import CompiledCore
 from salver.engines.plan import Accelerated, Plan, Tensors
 from salver.engines.tensorflow.session import Session
 from salver.errors import DeadlineExceeded, SalverError
+from salver.log import log
 from salver.wire.dtypes import Array
 
 _LONG_RUN = 0.002  # seconds; next to this, a hand-over to another thread costs nothing
 _COST_OF_A_COMPARISON = 5  # in runs on TensorFlow: an engine may compile kernels for each new shape
 _MAX_PLANS, _MAX_SHAPES = 256, 16_384
+
+
+class Budget:
+    """Lets one task run at a time, for a share of the time that passes. A task that fails is simply over."""
+
+    def __init__(self, share: float, saved_seconds: float = 0.0, least_pause: float = 0.0) -> None:
+        """Up to `saved_seconds` of work may come in a burst."""
+        self._share, self._burst, self._least_pause = share, saved_seconds / share, least_pause
+        self._busy, self._paid_at = threading.Lock(), -inf
+
+    def claim(self, urgent: bool = False) -> bool:
+        """After True, call `spend` or `spend_later`. An `urgent` task may go into debt."""
+        return (urgent or monotonic() >= self._paid_at) and self._busy.acquire(blocking=False)
+
+    def spend(self, task: Callable[[], None]) -> None:
+        started = monotonic()
+        try:
+            task()
+        except (SalverError, MemoryError, RuntimeError) as error:  # no memory or no time, or the model has gone
+            log.debug("The engines could not be compared: %s", error)
+        except Exception:
+            log.exception("The engines could not be compared")
+        finally:
+            cost = max(self._least_pause, (monotonic() - started) / self._share)
+            self._paid_at = min(max(self._paid_at, started - self._burst) + cost, started + max(cost, self._burst))
+            self._busy.release()
+
+    def spend_later(self, prepare: Callable[[], Callable[[], None]]) -> None:
+        """`prepare` runs now, and the task that it returns on another thread."""
+        with suppress(MemoryError, RuntimeError):
+            # Not a daemon: one that is stopped at exit, inside an engine's code, aborts the process.
+            threading.Thread(target=self.spend, args=(prepare(),), name="salver-audit", daemon=False).start()
+            return
+        self._busy.release()
 
 
 @dataclass(slots=True)

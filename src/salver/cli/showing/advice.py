@@ -10,7 +10,7 @@ from salver.cli.connection import PEM_FLAGS
 from salver.cli.showing.commands import SampleCall, Source, python_call, python_source
 from salver.cli.showing.report import GraphReport, Report
 from salver.client.endpoint import is_url
-from salver.client.target import Target
+from salver.client.protocols.base import Target
 from salver.model.names import choose_signature
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from salver.cli.showing.report import GraphReport, Report, SignatureReport
 from salver.client.blocking import Client
 from salver.client.endpoint import is_url
-from salver.client.target import Target
+from salver.client.protocols.base import Target
 from salver.errors import InvalidArgument, NotFound
 
 

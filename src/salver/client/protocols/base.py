@@ -1,13 +1,13 @@
-"""What gRPC and REST each have to do: write requests and read replies."""
+"""What gRPC and REST each have to do: write requests for a model's version, and read replies."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
+from urllib.parse import quote
 
 from salver.client.calls import Request
-from salver.client.target import Target
-from salver.errors import Code
+from salver.errors import Code, InvalidArgument, clip
 from salver.model.interface import Classifications
 from salver.savedmodel.signatures import Signature, callable_signatures
 from salver.wire.dtypes import Array
@@ -18,6 +18,37 @@ from salver.wire.proto.messages import (
     ModelVersionStatus,
     SignatureDefMap,
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """With neither a version nor a label, it is the latest version."""
+
+    name: str
+    version: int | None = None
+    label: str | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(text, str) and text.isprintable() for text in (self.name, self.label or "")):
+            raise InvalidArgument(f"A model's name and label are printable text, unlike {clip(repr(self))}.")
+        if self.version is not None and self.label is not None:
+            raise InvalidArgument("Pass a version or a label, not both.")
+        if self.version is not None and not (hasattr(self.version, "__index__") and 0 <= self.version < 2**63):
+            raise InvalidArgument(f"A version is a whole number from 0, not {self.version!r}. Names go in `label`.")
+
+    @property
+    def rest_path(self) -> str:
+        if not self.name:
+            raise InvalidArgument("Name the model: over REST its name is part of the URL.")
+        path = f"/v1/models/{_segment(self.name)}"
+        if self.version is not None:
+            return f"{path}/versions/{self.version}"
+        return path if self.label is None else f"{path}/labels/{_segment(self.label)}"
+
+
+def _segment(name: str) -> str:
+    # HTTP clients resolve a bare "." or "..".
+    return quote(name, safe="") if name.strip(".") else name.replace(".", "%2E")
 
 
 class Metadata(NamedTuple):

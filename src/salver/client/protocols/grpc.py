@@ -7,8 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from salver.client.calls import Request
-from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, VersionStatus, version_statuses
-from salver.client.target import Target
+from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, Target, VersionStatus, version_statuses
 from salver.errors import error_for
 from salver.model.interface import Classifications
 from salver.wire.dtypes import BY_NUMPY, STRING, Array

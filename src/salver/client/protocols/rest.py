@@ -12,9 +12,8 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import DecodeError
 
 from salver.client.calls import Request
-from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, VersionStatus, version_statuses
+from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, Target, VersionStatus, version_statuses
 from salver.client.protocols.json_values import example_json, parse_reply, tensor_from_json, tensor_json
-from salver.client.target import Target
 from salver.errors import InvalidArgument, Unimplemented, listing
 from salver.model.interface import Classifications
 from salver.savedmodel.signatures import REGRESS_METHOD, Signature

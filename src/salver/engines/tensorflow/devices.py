@@ -1,12 +1,12 @@
 """Saying which device TensorFlow uses, since it falls back to the CPU in silence."""
 
 import ctypes
-import logging
 import os
 from functools import cache
 from pathlib import Path
 
-log = logging.getLogger("salver")
+from salver.log import log
+
 # Not /proc/driver/nvidia, where a container also sees the GPUs that it was not given.
 DEVICE_FILES = Path("/dev")
 _DRIVER_LIBRARY = "libcuda.so.1"

@@ -1,6 +1,5 @@
 """Registering custom ops with TensorFlow, from a shared library or from a package of them."""
 
-import logging
 import mmap
 import os
 from functools import cache
@@ -9,8 +8,8 @@ from pathlib import Path
 
 from salver.engines.tensorflow.native import api, checked
 from salver.errors import InvalidArgument, SalverError, clip
+from salver.log import log
 
-log = logging.getLogger("salver")
 _SUFFIXES = (".so", ".dylib")
 # A library that registers ops or kernels, through the C++ API or the C API, refers to one of these.
 _REGISTRARS = (b"OpDefBuilder", b"KernelDefBuilder", b"TF_RegisterOpDefinition", b"TF_RegisterKernelBuilder")

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from salver.engines.backend import Threads
-from salver.engines.tensorflow.frame import Frame
 from salver.engines.tensorflow.native import Output, Pointer, api, buffer_of, checked
+from salver.engines.tensorflow.tensors import Frame
 from salver.errors import InvalidArgument, Unavailable, Unimplemented, clip
 from salver.graph.flat import split_name
 from salver.savedmodel.links import linked

@@ -1,15 +1,17 @@
-"""Arrays to TF_Tensors and back. Each direction copies, so neither side can outlive the other's memory."""
+"""The native arguments of a run. Arrays are copied each way, so neither side can outlive the other's memory."""
 
 import ctypes
 import math
 import struct
 import sys
+import weakref
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import repeat
 
 import numpy as np
 
-from salver.engines.tensorflow.native import Pointer, api, buffer_of, checked
+from salver.engines.tensorflow.native import Output, Pointer, api, buffer_of, checked, status_error
 from salver.errors import InvalidArgument, Unimplemented
 from salver.wire.dtypes import STRING, Array, DType, shape_text, string_array
 from salver.wire.limits import MAX_RANK
@@ -24,6 +26,7 @@ _VIEW = 3  # in those two bits, when the text lies elsewhere and is not the cell
 _MAX_LENT_STRINGS = 1 << 14  # joining takes 80 bytes of scratch memory for each
 _SURELY_HELD_BYTES, _STRING_OVERHEAD = 1 << 20, 160
 _MAX_ELEMENTS = 2**40  # counting every dim but those of 0, which do not keep the others from overflowing
+_LARGEST_KEPT_BYTES = 64 << 10
 
 
 def _memory(address: int, size: int) -> memoryview:
@@ -131,3 +134,61 @@ def _string_in(cell: bytes) -> bytes:
     if cell[0] & 3:
         return bytes(_memory(api().StringGetDataPointer(cell), api().StringGetSize(cell)))
     return cell[1 : 1 + (cell[0] >> 2)]
+
+
+class Frame:
+    """For one thread at a time: `fill`, run with `arguments`, take the `results`, and always `clear`."""
+
+    def __init__(
+        self, feeds: ctypes.Array[Output], dtypes: Sequence[DType], fetches: ctypes.Array[Output],
+        output_dtypes: Sequence[DType], targets: ctypes.Array[ctypes.c_void_p], forgets: bool,
+    ) -> None:  # fmt: skip
+        self._dtypes, self._output_dtypes, self._status = dtypes, output_dtypes, api().NewStatus()
+        self._tf, self._forgets = api(), forgets
+        self._inputs, self._outputs = (Pointer * len(feeds))(), (Pointer * len(fetches))()
+        # Each of these is a live view of its slot.
+        self._input_slots, self._output_slots = list(self._inputs), list(self._outputs)
+        self.denormal_state = (ctypes.c_char * 16)()  # room for a ScopedFlushDenormal, which is two flags
+        self._views: list[Array | None] = [None] * len(feeds)  # of the input tensors that are kept
+        self.arguments = (
+            *(feeds, self._inputs, len(feeds), fetches, self._outputs, len(fetches), targets, len(targets)),
+            *(None, self._status),
+        )
+        weakref.finalize(self, _free, self._input_slots, self._status).atexit = False
+
+    def fill(self, arrays: Sequence[Array]) -> None:
+        for position, array in enumerate(arrays):
+            view, slot = self._views[position], self._input_slots[position]
+            if array.dtype != self._dtypes[position].numpy:
+                raise InvalidArgument(f"Expects arg[{position}] to be {self._dtypes[position].label}")
+            # A graph can keep its input, as a variable's value. Then the tensor is shared, and cannot be moved.
+            if view is not None and view.shape == array.shape and (moved := self._tf.TensorMaybeMove(slot)):
+                slot.value, view[...] = moved, array
+            else:
+                self._drop(position)
+                self._inputs[position], view = to_native(array, self._dtypes[position], self._forgets)
+                self._views[position] = view if array.nbytes <= _LARGEST_KEPT_BYTES else None
+
+    def results(self) -> list[Array]:
+        if self._tf.GetCode(self._status):
+            raise status_error(self._status)
+        return list(map(from_native, self._output_slots, self._output_dtypes))
+
+    def clear(self) -> None:
+        for slot in self._output_slots:
+            self._tf.DeleteTensor(slot)
+            slot.value = None
+        for position, view in enumerate(self._views):
+            if view is None:
+                self._drop(position)
+
+    def _drop(self, position: int) -> None:
+        slot, self._views[position] = self._input_slots[position], None
+        self._tf.DeleteTensor(slot)
+        slot.value = None
+
+
+def _free(tensors: Sequence[ctypes.c_void_p], status: Pointer) -> None:
+    for tensor in tensors:
+        api().DeleteTensor(tensor)
+    api().DeleteStatus(status)

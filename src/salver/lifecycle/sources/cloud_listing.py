@@ -4,7 +4,6 @@ obstore can neither read such a key nor skip it, and fails the whole page of the
 the key, so the listing is taken up again past that. Keys are listed in the order of their bytes.
 """
 
-import logging
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -17,8 +16,8 @@ from obstore.store import GCSStore, S3Store
 
 from salver.errors import clip
 from salver.formats.table import MODEL_FILES, MODEL_FOLDERS
+from salver.log import log
 
-log = logging.getLogger("salver")
 Store: TypeAlias = S3Store | GCSStore
 Entry: TypeAlias = Any  # obstore's ObjectMeta, which cannot be imported at run time
 _ODD_KEY = re.compile(r'Path "(.*?)"(?: contained empty path segment|: Encountered illegal character)', re.DOTALL)

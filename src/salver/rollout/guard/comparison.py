@@ -3,12 +3,14 @@
 import asyncio
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from statistics import median
 from time import perf_counter
+
+import numpy as np
 
 from salver.engines.backend import Threads
 from salver.engines.plan import Tensors
@@ -16,10 +18,10 @@ from salver.errors import DeadlineExceeded, SalverError, clip
 from salver.formats.loaded import LoadedModel
 from salver.model.heads import EXAMPLES_INPUT, read_classes, read_values
 from salver.rollout.guard.interface import breaks, outputs_of, reshapes_rest_reply, tensor_title
-from salver.rollout.guard.tally import Tally
 from salver.rollout.guard.traffic import Recorded, Usage
 from salver.rollout.settings import Limits
 from salver.system.background import on_own_thread
+from salver.wire.dtypes import FLOATS, Array
 from salver.wire.proto.messages import RolloutReport
 from salver.wire.proto.tensors import from_proto
 
@@ -31,6 +33,43 @@ _CALLERS_ADVICE = re.compile(
     r" (Send it in that shape|Ask for less at once|Call it through predict)\."
     r"|: name another, or call it through predict"
 )
+
+
+@dataclass(slots=True)
+class Tally:
+    faults: Counter[str] = field(default_factory=Counter)  # how many requests showed each, by its words
+    _distance: float = 0.0
+    _size: float = 0.0
+
+    @property
+    def change(self) -> float:
+        """For floats, the mean difference as a share of the old values' mean size. Otherwise, the share that differ."""
+        return self._distance / self._size if self._size else float(self._distance > 0)
+
+    def add(self, old: Array, new: Array) -> None:
+        if old.ndim != new.ndim:
+            self.faults[f"has rank {new.ndim} instead of {old.ndim}"] += 1
+        if old.dtype in FLOATS or old.dtype.kind == "c":
+            wide = np.complex128 if old.dtype.kind == "c" else np.float64
+            self._add_floats(old.astype(wide), new.astype(wide))
+        else:
+            self._size += old.size
+            self._distance += np.count_nonzero(old != new) if old.shape == new.shape else max(old.size, 1)
+
+    def _add_floats(self, old: Array, new: Array) -> None:
+        alike = old.shape == new.shape
+        for fault, now, before in (
+            ("is NaN", np.isnan(new), np.isnan(old)),
+            ("is infinite", np.isinf(new), ~np.isfinite(old)),
+        ):
+            if (now & ~(before if alike else before.any())).any():
+                self.faults[fault] += 1
+        known = np.isfinite(old) & np.isfinite(new) if alike else np.isfinite(old)
+        with np.errstate(over="ignore"):
+            size = float(np.abs(old[known]).sum())
+            distance = float(np.abs(new[known] - old[known]).sum()) if alike else size or 1.0
+        if np.isfinite(self._size + size + self._distance + distance):
+            self._size, self._distance = self._size + size, self._distance + distance
 
 
 async def compare(old: LoadedModel, new: LoadedModel, requests: Iterable[Recorded], limits: Limits) -> RolloutReport:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from salver.errors import AlreadyExists, FailedPrecondition, SalverError, clip
 from salver.lifecycle.gate import Candidate
+from salver.log import log
 from salver.rollout.guard import holds
 from salver.rollout.guard.comparison import compare
-from salver.rollout.guard.sample import MAX_BYTES, MAX_REQUESTS, Sample
-from salver.rollout.guard.traffic import Recorded, from_exchange, from_log
+from salver.rollout.guard.traffic import MAX_BYTES, MAX_REQUESTS, Recorded, Sample, from_exchange, from_log
 from salver.rollout.settings import Limits
 from salver.savedmodel.warmup import warmup_logs
 from salver.servables.catalog import HeldBack, Selector, State
@@ -24,7 +24,6 @@ from salver.serving.service import Service
 from salver.system.background import on_own_thread
 from salver.wire.proto.messages import RolloutReport
 
-log = logging.getLogger("salver")
 _POLL_SECONDS, _STORING_SECONDS = 0.05, 2.0
 _MAX_LISTED, _MAX_QUOTED = 100, 5
 

@@ -6,7 +6,6 @@ also keeps quick runs, which happen on the service's loop, from holding up the h
 
 import asyncio
 import atexit
-import logging
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -19,11 +18,11 @@ from salver.api.access import as_salver_error
 from salver.api.rest.messages import Reply, RestRequest
 from salver.api.rest.router import RestApi
 from salver.errors import SalverError, Unavailable
+from salver.log import log
 from salver.server.config.settings import ServerSettings, with_stored_edits
 from salver.server.config_polling import follow_config_file
 from salver.server.instance import Instance
 
-_logger = logging.getLogger("salver")
 _EXIT_SECONDS = 5
 
 
@@ -107,7 +106,7 @@ class ServiceThread:
             await self._instance.apply(settings.models)
         except Exception as failure:
             error = as_salver_error(failure)
-            _logger.error("%s", error)
+            log.error("%s", error)
         self._loaded.set_result(error)
         await follow_config_file(settings, self._instance.apply)
 

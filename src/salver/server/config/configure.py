@@ -1,6 +1,5 @@
 """Flags, and the files that they name, to settings. Whatever is wrong with them is found here, before any load."""
 
-import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from salver.api.settings import DEFAULT_METRICS_PATH, ApiSettings
 from salver.errors import InvalidArgument, Unimplemented
 from salver.lifecycle.config_files import read_config
+from salver.log import log
 from salver.rollout.canaries import read_canaries
 from salver.rollout.settings import Limits, RolloutSettings
 from salver.savedmodel.reader import unreadable
@@ -25,14 +25,13 @@ from salver.wire.limits import SizeLimit
 from salver.wire.proto.messages import ModelServerConfig, MonitoringConfig
 from salver.wire.text import as_text
 
-_logger = logging.getLogger("salver")
 _RECEIVE_ADVICE = "(grpc.max_receive_message_length in --grpc_channel_arguments). Send fewer rows at once."
 
 
 def configure(arguments: Arguments, path: str | None, environment: Mapping[str, str]) -> ServerSettings:
     for flag in GROUPS[NO_EFFECT]:
         if flag.name in arguments.given:
-            _logger.warning("--%s is ignored. %s", flag.name, flag.help)
+            log.warning("--%s is ignored. %s", flag.name, flag.help)
     spare = spare_memory(arguments["workers"])
     grpc_bytes, arguments = grpc_request_bytes(arguments, spare), with_size_limits(arguments, spare)
     network, serving = _network(arguments), serving_settings(arguments)

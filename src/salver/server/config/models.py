@@ -1,6 +1,5 @@
 """The first ModelServerConfig: from a config file, a PATH, two flags, or the environment."""
 
-import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,13 +9,13 @@ from salver.errors import InvalidArgument, clip, encodable, listing
 from salver.formats.search import is_base_path, models_in, visible_folders
 from salver.formats.table import holds_model, no_model_error
 from salver.lifecycle.config_files import read_config
+from salver.log import log
 from salver.savedmodel.reader import unreadable
 from salver.savedmodel.versions import version_names, versions_in
 from salver.server.config.arguments import Arguments
 from salver.server.config.flags import Program
 from salver.wire.proto.messages import ModelServerConfig
 
-_logger = logging.getLogger("salver")
 Entry = dict[str, Any]  # the fields of a ModelConfig
 
 
@@ -88,7 +87,7 @@ def _model_folders(path: Path, named: bool) -> list[Path]:
         raise no_model_error(versions[max(versions)] if versions else next(filter(models_in, folders), path))
     for folder in sorted(set(folders) - set(models)):
         if named or encodable(folder.name) != folder.name:
-            _logger.warning("Not serving %s", clip(str(no_model_error(folder)), 2000))
+            log.warning("Not serving %s", clip(str(no_model_error(folder)), 2000))
         else:
             models.append(folder)
     return models

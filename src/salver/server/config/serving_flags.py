@@ -1,6 +1,5 @@
 """How models are loaded and run: from flags, or from the platform config file that replaces those flags."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from salver.engines.settings import EngineSettings, usable_cpus
 from salver.errors import InvalidArgument, listing
 from salver.lifecycle.config_files import read_config
 from salver.lifecycle.settings import ServingSettings
+from salver.log import log
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.server.config.arguments import Arguments
 from salver.server.config.tensorflow_protos import whole
@@ -19,7 +19,6 @@ from salver.wire.proto.messages import (
     SessionBundleConfig,
 )
 
-_logger = logging.getLogger("salver")
 _PARALLELISM = tuple(f"tensorflow_{kind}_parallelism" for kind in ("intra_op", "inter_op", "session"))
 _REPLACED_BY_PLATFORM = {
     *_PARALLELISM, "tensorflow_session_config_file", "per_process_gpu_memory_fraction", "saved_model_tags",
@@ -102,7 +101,7 @@ def _with_platform(settings: ServingSettings, arguments: Arguments) -> ServingSe
     ignored = [f"--{name}" for name in arguments.given.keys() & _REPLACED_BY_PLATFORM]
     ignored += [field.name for field, _ in bundle.ListFields() if field.name not in _HONOURED_FIELDS]
     if ignored:
-        _logger.warning("With the platform config %s, these are ignored: %s.", path, listing(ignored))
+        log.warning("With the platform config %s, these are ignored: %s.", path, listing(ignored))
     engines = replace(
         settings.engines,
         tags=tuple(bundle.saved_model_tags) or SERVE_TAGS,

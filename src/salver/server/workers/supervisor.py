@@ -1,28 +1,34 @@
 """Spawns the workers, and replaces one that dies or hangs. It loads no model and takes no request itself."""
 
 import asyncio
-import logging
 import signal
 import socket
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import psutil
+
 from salver.errors import SalverError, Unavailable
+from salver.log import log
 from salver.server.config.settings import ServerSettings
 from salver.server.workers.catching_up import catch_up
-from salver.server.workers.channel import Channel
+from salver.server.workers.channel import Channel, Gone
 from salver.server.workers.group import Group
-from salver.server.workers.watchdog import has_hung
 from salver.serving.peers import apply_config
 from salver.transport.listeners import GRACE_SECONDS
 from salver.transport.ports import remove_unix_socket
 
-_logger = logging.getLogger("salver")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
 _BEING_REPLACED = "It has died, and is being replaced."
+# Silence is counted in checks and not by the clock, so a pause of the whole machine counts against no one.
+CHECK_EVERY = 1.0  # seconds
+IDLE_CHECKS = 5  # in a row, in which it neither ran nor waited for a core or a disk
+BUSY_CHECKS = 300  # parsing a graph of gigabytes on a crowded machine can hold the GIL for minutes
+_WANTS_TO_RUN = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
 class Worker:
@@ -39,7 +45,7 @@ class Worker:
 
     async def _kill_if_hung(self) -> None:
         if await has_hung(self.process.pid, lambda: self.call("ping")):
-            _logger.error("The worker in process %d has stopped answering. Killing it.", self.process.pid)
+            log.error("The worker in process %d has stopped answering. Killing it.", self.process.pid)
             self.kill()
 
 
@@ -85,7 +91,7 @@ class Supervisor:
             command = (sys.executable, "-P", "-m", "salver.server.workers.worker", str(slot), str(theirs.fileno()))
             process = await asyncio.create_subprocess_exec(*command, pass_fds=[theirs.fileno()], start_new_session=True)
         worker = self._workers[slot] = Worker(process, channel)
-        _logger.info("Started worker %d, process %d", slot, process.pid)
+        log.info("Started worker %d, process %d", slot, process.pid)
         if slot:  # a Unix socket cannot be bound twice
             settings = replace(settings, network=replace(settings.network, grpc_socket=""))
         await worker.call("configure", settings)
@@ -96,7 +102,7 @@ class Supervisor:
             status = await self._workers[slot].process.wait()
             self._group.leave(self._workers[slot])
             how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            _logger.error("Worker %d %s. Starting another.", slot, how)
+            log.error("Worker %d %s. Starting another.", slot, how)
             await self._set_absence(slot, _BEING_REPLACED)
             await self._replace(slot)
 
@@ -110,10 +116,10 @@ class Supervisor:
                 await self._set_absence(slot, "")
                 await worker.call("open")
             except (SalverError, OSError) as error:
-                _logger.error("Worker %d did not start, and will be tried again in %g s: %s", slot, pause, error)
+                log.error("Worker %d did not start, and will be tried again in %g s: %s", slot, pause, error)
                 reason = f"It did not start: {error}"
             else:
-                return _logger.info("Worker %d is serving again", slot)
+                return log.info("Worker %d is serving again", slot)
             self._workers[slot].kill()
             self._group.leave(self._workers[slot])
             await self._set_absence(slot, reason)
@@ -122,7 +128,7 @@ class Supervisor:
 
     async def _report_stuck(self, slot: int, reason: str) -> None:
         if reason != self._absences.get(slot):
-            _logger.error("Worker %d is not serving. %s", slot, reason)
+            log.error("Worker %d is not serving. %s", slot, reason)
             await self._set_absence(slot, reason)
 
     async def _set_absence(self, slot: int, reason: str) -> None:
@@ -130,3 +136,36 @@ class Supervisor:
         self._absences[slot] = reason
         with suppress(Unavailable):  # there are no others
             await self._group.change(f"absence {slot}", "absence", slot, reason)
+
+
+async def has_hung(pid: int, ping: Callable[[], Awaitable[object]], check_every: float = CHECK_EVERY) -> bool:
+    """True once the process has hung, and False once it has exited."""
+    with suppress(Gone, psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while await _answers(process, ping, check_every):
+            await asyncio.sleep(check_every)
+        return True
+    return False
+
+
+async def _answers(process: psutil.Process, ping: Callable[[], Awaitable[object]], check_every: float) -> bool:
+    idle, used = 0, _cpu_seconds(process)
+    answer = asyncio.ensure_future(ping())
+    try:
+        for _ in range(BUSY_CHECKS):
+            await asyncio.wait([answer], timeout=check_every)
+            if answer.done():
+                answer.result()
+                return True
+            before, used = used, _cpu_seconds(process)
+            idle = 0 if used > before or process.status() in _WANTS_TO_RUN else idle + 1
+            if idle == IDLE_CHECKS:
+                break
+        return False
+    finally:
+        answer.cancel()
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system

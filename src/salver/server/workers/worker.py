@@ -1,15 +1,16 @@
 """A worker process. It does what its supervisor says, and stops when that is gone."""
 
 import asyncio
-import logging
 import socket
 import sys
 from typing import Any
 
 import uvloop
 
+from salver.autotune.accelerated import demotions
 from salver.errors import clip, listing
 from salver.formats.loaded import LoadedModel
+from salver.log import log
 from salver.servables.catalog import Catalog
 from salver.server.config.settings import ServerSettings
 from salver.server.instance import Instance
@@ -18,11 +19,9 @@ from salver.server.logs import start_logging
 from salver.server.process import until_signalled
 from salver.server.signals import exit_now
 from salver.server.workers.channel import Channel
-from salver.server.workers.demotions import share_demotions
 from salver.serving.peers import Operations
+from salver.serving.service import Service
 from salver.telemetry.prometheus import Snapshot
-
-_logger = logging.getLogger("salver")
 
 
 class _Supervised:
@@ -60,7 +59,7 @@ class _Worker:
 
     async def _until_orphaned(self) -> None:
         await asyncio.shield(self._channel.closed)  # the channel is needed until the last call has finished
-        _logger.error("The supervisor has gone. Shutting down.")
+        log.error("The supervisor has gone. Shutting down.")
 
     async def _configure(self, settings: ServerSettings) -> None:
         instance = self._instance = Instance.in_own_process(settings)
@@ -82,7 +81,7 @@ async def _warn_of_state(catalog: Catalog) -> None:
         models = {(each.name, each.version): each.model for each in catalog.servables()}
         for name, version in models.keys() - seen:
             if writers := await asyncio.to_thread(_state_writers, models[name, version]):
-                _logger.warning(
+                log.warning(
                     "Version %d of %s changes its own state (%s), and each worker has its own copy. "
                     "Callers will see different values; use --workers=1 if that matters.",
                     *(version, clip(name), listing(writers)),
@@ -94,6 +93,19 @@ async def _warn_of_state(catalog: Catalog) -> None:
 
 def _state_writers(model: LoadedModel) -> list[str]:
     return [name for name, traits in model.traits.items() if traits.writes_state]
+
+
+def share_demotions(service: Service) -> None:
+    loop = asyncio.get_running_loop()
+
+    async def adopt(key: str, reason: str) -> None:
+        demotions.adopt(key, reason)
+
+    def announce(key: str, reason: str) -> None:
+        asyncio.run_coroutine_threadsafe(service.peers.change(f"demotion of {key}", "demote", key, reason), loop)
+
+    service.operations["demote"] = adopt
+    demotions.announcers.append(announce)
 
 
 if __name__ == "__main__":

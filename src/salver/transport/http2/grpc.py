@@ -1,14 +1,17 @@
-"""gRPC calls on our own HTTP/2 connections."""
+"""gRPC calls on our own HTTP/2 connections: message frames, timeouts and statuses."""
 
 import asyncio
+import re
+import struct
 from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
 from time import monotonic
+from urllib.parse import quote
 
 from salver.api.access import as_salver_error
 from salver.api.grpc.call import GrpcCall, deadline_after, status_text
 from salver.api.grpc.methods import GrpcMethods
-from salver.errors import InvalidArgument, SalverError, TooLarge, Unavailable
+from salver.errors import InvalidArgument, SalverError, TooLarge, Unavailable, Unimplemented, clip
 from salver.scheduling.admission import LoopOverflow, patience_of
 from salver.transport.buffers import gather
 from salver.transport.capacity import DECODED_REFUSAL_SECONDS
@@ -16,11 +19,16 @@ from salver.transport.channel_arguments import ChannelArguments
 from salver.transport.connection import Owner
 from salver.transport.eager_task import EagerTask
 from salver.transport.http2.connection import Http2Connection
-from salver.transport.http2.grpc_framing import ENCODINGS, PREFIX, escaped_message, frame, timeout_seconds, unframe
 from salver.transport.http2.header_blocks import encode_headers
 from salver.transport.http2.streams import Receiver, Stream, Streams
+from salver.wire.compression import inflate
 from salver.wire.limits import SizeLimit
 
+PREFIX = struct.Struct(">BI")  # compressed or not, and the length
+ENCODINGS = b"identity,gzip,deflate"
+_TIMEOUT = re.compile(rb"(\d{1,12})([HMSmun])")
+_SECONDS = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+_UNESCAPED = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 _START = encode_headers([(b":status", b"200"), (b"content-type", b"application/grpc")])
 _OK = encode_headers([(b"grpc-status", b"0")])
 _WRONG_PORT = b'{"error": "This is the gRPC port. Send REST requests to --rest_api_port."}'
@@ -31,6 +39,30 @@ _WRONG_PORT_HTTP1 = (
 _WRONG_PORT_HEADERS = encode_headers([(b":status", b"415"), (b"content-type", b"application/json")])
 _SMALL_COMPRESSED_BYTES = 1024  # this inflates to 1 MB at most, which is quick enough for the event loop
 _MAX_UNSENT_BYTES = 1 << 20  # of a stream's replies; only reflection and health checks stream
+
+
+def frame(message: bytes) -> bytes:
+    return PREFIX.pack(0, len(message)) + message
+
+
+def unframe(body: bytes, encoding: bytes, max_inflated_bytes: int) -> bytes:
+    """The one message in `body`."""
+    if len(body) < PREFIX.size or PREFIX.unpack_from(body)[1] != len(body) - PREFIX.size:
+        raise InvalidArgument("The call must hold exactly one whole gRPC message.")
+    if not body[0]:
+        return body[PREFIX.size :]
+    if encoding not in (b"gzip", b"deflate"):
+        raise Unimplemented(f"Compression '{clip(encoding.decode('latin-1'))}' is not supported. Use gzip or none.")
+    return inflate(body[PREFIX.size :], max_inflated_bytes)
+
+
+def timeout_seconds(header: bytes) -> float | None:
+    match = _TIMEOUT.fullmatch(header)
+    return int(match[1]) * _SECONDS[match[2]] if match else None
+
+
+def escaped_message(text: str) -> bytes:
+    return quote(text, safe=_UNESCAPED).encode()
 
 
 class GrpcOverHttp2:

@@ -5,7 +5,9 @@ give the same results and the same errors. Only its lists of numbers, which take
 """
 
 import math
+import threading
 from functools import lru_cache
+from importlib.util import find_spec
 from itertools import accumulate
 from operator import mul
 from typing import Any
@@ -13,14 +15,20 @@ from typing import Any
 import numpy as np
 
 from salver.wire.dtypes import FLOATS, Array, DType
-from salver.wire.json.parser import DOUBTS, HAS_SIMDJSON, parse_lazily
 from salver.wire.json.predict import Expected, PlainPredictBody
 from salver.wire.json.tensors import fits, narrowed
 from salver.wire.limits import MAX_FILLED_BYTES, MAX_RANK, OBJECT_BYTES
 
+DOUBTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError)
+_LARGEST_KEPT_BYTES = 8 << 20  # a parser holds on to its memory: up to 15 times its largest document
+
+HAS_SIMDJSON = find_spec("simdjson") is not None  # it has no wheel for the newest Pythons
 if HAS_SIMDJSON:
     import simdjson
 
+    _kept = simdjson.Parser()
+# The parser counts as taken only once its result exists, and a garbage collection can switch threads just before that.
+_parsing = threading.Lock()
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},:"'))
 _LAYOUTS = {
     (*before, form, *after): form
@@ -30,6 +38,17 @@ _LAYOUTS = {
 _SMALL_TENSOR = 4096
 _FEW_ROWS, _SHORT_ROW_BYTES = 16, 512
 _LONGEST_COUNTED = 0xFFFFFF  # simdjson gives this as the length of any longer list
+
+
+def parse_lazily(text: bytes) -> Any:
+    """Lists and objects stay in the parser's memory, and are read through proxies. Raises one of `DOUBTS`."""
+    if len(text) <= _LARGEST_KEPT_BYTES:
+        try:
+            with _parsing:
+                return _kept.parse(text)
+        except RuntimeError:  # it refuses while any proxy of its last document lives
+            pass
+    return simdjson.Parser().parse(text)
 
 
 class FastPredictBody:

@@ -9,8 +9,8 @@ import orjson
 
 from salver.errors import InvalidArgument
 from salver.wire.dtypes import FLOATS, Array
+from salver.wire.json.fast import DOUBTS, HAS_SIMDJSON, parse_lazily
 from salver.wire.json.limits import check_json
-from salver.wire.json.parser import DOUBTS, HAS_SIMDJSON, parse_lazily
 from salver.wire.json.tensors import fits, narrowed
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.open_inference.tensors import DTYPE_OF

@@ -1,0 +1,5 @@
+"""Salver's one logger."""
+
+import logging
+
+log = logging.getLogger("salver")
