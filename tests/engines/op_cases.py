@@ -388,6 +388,8 @@ _NOT_RISING = {
     "swish": _ACTIVATIONS["swish"],
     "a negative slope": lambda y: nn.leaky_relu(y, -0.5),
     "a clamp and then abs": lambda y: abs(tf.clip_by_value(y, -3.0, 9.0)),
+    "a dense layer and then abs": lambda y: abs(tf.reshape(y, [-1, 4]) @ w(y, 4, 3)),
+    "a reshape and then abs": lambda y: abs(tf.reshape(y, [-1])),
     "a transpose and then abs": lambda y: abs(tf.transpose(y, [0, 2, 1, 3])),
 }
 for name, function in _NOT_RISING.items():

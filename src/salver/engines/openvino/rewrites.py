@@ -75,8 +75,14 @@ def _shield_padding(ops: Any, node: Any) -> None:
 def _shield_maximum(ops: Any, node: Any) -> None:
     """OpenVINO moves an activation ahead of a MaxPool, though that holds only for one that never falls."""
     for port in node.output(0).get_target_inputs():
-        if port.get_node().get_type_name() not in ("Convolution", "GroupConvolution", "Pad", "Result", "ShapeOf"):
+        if not _has_no_activation(port.get_node()):
             _shield(ops, port)
+
+
+def _has_no_activation(reader: Any) -> bool:
+    if reader.get_type_name() in ("Reshape", "Transpose"):
+        return all(_has_no_activation(port.get_node()) for port in reader.output(0).get_target_inputs())
+    return reader.get_type_name() in ("Convolution", "GroupConvolution", "MatMul", "Pad", "Result", "ShapeOf")
 
 
 def _mean(ops: Any, node: Any) -> Any:
