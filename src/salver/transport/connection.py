@@ -13,6 +13,7 @@ _MAX_BYTES = 32 << 20
 _SMALL_READ_BYTES = 64 << 10  # smaller ones are joined, so that each turn has enough to do
 LINGER_SECONDS = 2
 TURN_SECONDS = 0.005  # after this long on one read, the rest of it waits until other connections have had their turn
+_SMALL_WRITE_BYTES = 1024
 _REFUSED_SECONDS = 5
 
 
@@ -69,6 +70,7 @@ class Connection(asyncio.Protocol):
         self._backlog = Hold(lambda error: self.abort())
         self._hang_up: asyncio.TimerHandle | None = None
         self._turn_asked = False
+        self._gathered: list[bytes] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = self.wire = cast(asyncio.Transport, transport)  # TLS replaces `transport`, and lies on `wire`
@@ -136,14 +138,30 @@ class Connection(asyncio.Protocol):
     def is_ending(self) -> bool:
         return self._hang_up is not None or self.wire.is_closing() or self.transport.is_closing()
 
+    def gather_writes(self) -> None:
+        """Small writes wait for the end of this turn of the loop. A system call for each refusal would slow a flood."""
+        if self._gathered is None:
+            self._gathered = []
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        gathered, self._gathered = self._gathered, None
+        if gathered:
+            self.write(b"".join(gathered))
+
     def write(self, data: bytes) -> None:
-        if self._hang_up is None and not self.transport.is_closing():
+        if self._gathered is not None:
+            self._gathered.append(data)
+            if len(data) > _SMALL_WRITE_BYTES:
+                self._flush()
+        elif self._hang_up is None and not self.transport.is_closing():
             self.transport.write(data)
 
     def hang_up(self, reply: bytes) -> None:
         """What the peer is still sending is read first, or a reset would destroy the reply."""
         if self.is_ending():
             return
+        self._flush()
         self.transport.write(reply)
         self.quiet = 0
         self.data_received = self._linger  # type: ignore[method-assign]
@@ -157,6 +175,10 @@ class Connection(asyncio.Protocol):
         if self._hang_up is not None:
             self._hang_up.cancel()
         self._hang_up = asyncio.get_running_loop().call_later(LINGER_SECONDS, self.transport.close)
+
+    def close(self) -> None:
+        self._flush()
+        self.transport.close()
 
     def abort(self) -> None:
         self.transport.abort()

@@ -296,7 +296,7 @@ class Http2Connection(Connection):
 
     def dismiss(self, error: SalverError) -> None:
         if not self._greeted:
-            return self.transport.close()
+            return self.close()
         for stream in list(self._open.values()):
             self._streams.fail(stream, error)
         return self._go_away(Reason.NO_ERROR, str(error))
@@ -308,7 +308,7 @@ class Http2Connection(Connection):
     def wind_down(self) -> None:
         """A warning first. The last stream is named a round trip later, so that no call on its way is refused."""
         if not self._greeted:
-            self.transport.close()
+            self.close()
         elif not self._winding_down:
             self._winding_down = True
             self.write(h2.goaway_frame(h2.STREAM_MASK, Reason.NO_ERROR) + frame(h2.PING, 0, 0, _FAREWELL))

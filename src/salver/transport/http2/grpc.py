@@ -194,9 +194,13 @@ class _UnaryCall(_Call):
     def _refuse(self, trailers: bytes) -> None:
         pause = self._streams.connection.capacity.pacer.pause_for(DECODED_REFUSAL_SECONDS)
         if pause := min(pause, patience_of(self._call.deadline, monotonic()) / 2):
-            asyncio.get_running_loop().call_later(pause, self._end, trailers)
+            asyncio.get_running_loop().call_later(pause, self._end_gathered, trailers)
         else:
-            self._end(trailers)
+            self._end_gathered(trailers)
+
+    def _end_gathered(self, trailers: bytes) -> None:
+        self._streams.connection.gather_writes()
+        self._end(trailers)
 
 
 class _StreamingCall(_Call):

@@ -179,7 +179,7 @@ class Streams:
     def close_when_done(self) -> None:
         self.closing = True
         if not self.open and not self.connection.is_ending():
-            self.connection.transport.close()
+            self.connection.close()
 
     def update_budget(self) -> None:
         while self.changed:
