@@ -4,9 +4,10 @@ import shutil
 
 import psutil
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from salver.engines.settings import EngineSettings
-from salver.errors import FailedPrecondition, SalverError
+from salver.errors import DataLoss, FailedPrecondition, SalverError
 from salver.formats.loaded import open_model
 from salver.formats.trials.trial import require_trials, waive_trials
 from salver.savedmodel.warmup import WARMUP_FILE
@@ -19,10 +20,12 @@ from tests.support.tiny_models import FLOAT, op, placeholder, write_model, write
 
 
 def write_tflite_crasher(folder):
-    """Its sum has lost an operand."""
+    """The scales of its sum fail a check that aborts."""
 
     def damage(model):
-        model.subgraphs[0].operators[0].inputs = [0, -1]
+        for tensor, scale in zip(model.subgraphs[0].tensors, (1.0, 1e-20), strict=True):
+            tensor.type = schema.TensorType.INT16
+            tensor.quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[0])
 
     return rewritten(folder, damage)
 
@@ -49,6 +52,16 @@ def test_a_graph_that_crashes_at_start_up_fails_alone(tmp_path, workers):
         processes = psutil.Process(server.process.pid)
         eventually(lambda: len(processes.children(recursive=True)) == (workers if workers > 1 else 0))
     assert workers > 1 or len(list((cache / "trials").iterdir())) == 1  # the graph that the good versions share
+
+
+def test_a_graph_that_a_trial_finds_damaged_is_not_loaded_again(tmp_path, monkeypatch):
+    def damage(model):
+        model.subgraphs[0].operators[0].inputs = [0, 99]
+
+    monkeypatch.setattr("salver.formats.trials.trial._servers", {"server"})
+    monkeypatch.setattr("salver.formats.loaded.LoadedModel", lambda *_: pytest.fail("The server loaded it."))
+    with pytest.raises(DataLoss, match=r"LiteRT cannot load .*model\.tflite; it may be damaged"):
+        open_model(rewritten(tmp_path, damage), EngineSettings(prefer_tflite=True))
 
 
 @pytest.fixture

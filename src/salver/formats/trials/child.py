@@ -5,12 +5,13 @@ import os
 import resource
 import signal
 from contextlib import suppress
+from typing import NoReturn
 
-from salver.errors import SalverError
+from salver.errors import DataLoss, SalverError
 from salver.formats.loaded import LoadedModel
 from salver.formats.samples import recorded_inputs
 from salver.formats.trials.probing import LONGEST_RUN, find_defect
-from salver.formats.trials.trial import DEFECTIVE
+from salver.formats.trials.trial import DAMAGED, DEFECTIVE
 from salver.system.children import take_job
 
 _GIVE_UP_AFTER = 30  # seconds, for all the runs
@@ -18,13 +19,20 @@ _GIVE_UP_AFTER = 30  # seconds, for all the runs
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    model = LoadedModel(*take_job())
+    try:
+        model = LoadedModel(*take_job())
+    except DataLoss as error:
+        _report(DAMAGED, str(error))
     signal.alarm(_GIVE_UP_AFTER)
     runnable = {name for name, traits in model.traits.items() if traits.self_contained}
     if defect := find_defect(model, runnable - _run_warmup_records(model, runnable)):
-        os.write(1, f"\n{json.dumps(defect)}".encode())
-        os._exit(DEFECTIVE)
+        _report(DEFECTIVE, defect)
     os._exit(0)  # TensorFlow's own teardown is slow
+
+
+def _report(status: int, finding: object) -> NoReturn:
+    os.write(1, f"\n{json.dumps(finding)}".encode())
+    os._exit(status)
 
 
 def _run_warmup_records(model: LoadedModel, runnable: set[str]) -> set[str]:

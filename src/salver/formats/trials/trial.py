@@ -25,7 +25,7 @@ from salver.system.children import ChildExit, run_child
 from salver.system.fork_server import ForkServer
 from salver.system.memory import free_memory
 
-DEFECTIVE = 3  # the child's exit status, when its last line is a Defect
+DEFECTIVE, DAMAGED = 3, 4  # the child's exit status, when its last line is a Defect, or a DataLoss's message
 _CHILD = "salver.formats.trials.child"
 _ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}  # the GPU's memory is the server's
 # Not SIGKILL, which says nothing about the model: the child is the first to go when memory is short.
@@ -77,7 +77,7 @@ def stop_fork_server() -> None:
 
 
 def try_in_child(folder: Path, settings: EngineSettings) -> Trial:
-    """Raises if the model crashes. A load that merely fails is left for the real load to report."""
+    """Raises if the model crashes or is damaged. Any other failure is left for the real load to report."""
     model_format = format_of(folder, settings)
     try:
         digest = trial_digest(folder, model_format, settings)
@@ -96,8 +96,11 @@ def try_in_child(folder: Path, settings: EngineSettings) -> Trial:
             f"({clip(fatal, 300) or signal.Signals(-status).name}). "
             "Its graph is probably damaged: copy or export it again."
         )
+    last_line = output.rpartition("\n")[2]
+    if status == DAMAGED:  # a read out of bounds may fail one load and crash the next
+        raise DataLoss(json.loads(last_line))
     if status == DEFECTIVE:
-        return Trial(finished=True, defect=Defect(*json.loads(output.rpartition("\n")[2])))
+        return Trial(finished=True, defect=Defect(*json.loads(last_line)))
     if status in _PASSES:
         remember_pass(digest)
     return Trial(finished=status in _PASSES)
