@@ -64,3 +64,7 @@ $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
 build/retinanet: examples/retinanet/requirements.txt | $(BIN)/python
 	$(PIP) --no-deps --upgrade --target $@ --requirement $<
 	@touch $@
+
+build/transformers: benchmarks/requirements.txt | $(BIN)/python  ## For the benchmark's trained models.
+	$(PIP) --no-deps --upgrade --target $@ --requirement $<
+	@touch $@

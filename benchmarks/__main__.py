@@ -25,7 +25,7 @@ _EVERYTHING = ["table", "startup", "interference", "scaling"]
 _EXAMPLES = """examples:
   python -m benchmarks --peer PATH
   python -m benchmarks --peer PATH --batching
-  python -m benchmarks --peer PATH --rows mlp --cells grpc-loaded --no-tune
+  python -m benchmarks --peer PATH --rows mlp --cells grpc-loaded --keep-cache
   python -m benchmarks startup scaling"""
 
 
@@ -60,7 +60,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--batching", action="store_true", help="only the loaded cells, with --enable_batching on both sides")
     add("--seconds", type=_positive(float), help="length of one measurement (default: 1 to 3, by row)")
     add("--rounds", type=_positive(int), default=3, help="measurements of each side (default: 3)")
-    add("--no-tune", action="store_true", help="skip `salver tune`, and use the verdicts of an earlier run")
+    add("--keep-cache", action="store_true", help="skip the untuned start, and use the verdicts of such earlier runs")
     add("--salver", metavar="COMMAND", type=shlex.split, help="another Salver to measure (default: this Python's)")
     add("--salver-flags", metavar="FLAGS", type=shlex.split, default=[], help="as in --salver-flags='--a=1 --b'")
     add("--peer-flags", metavar="FLAGS", type=shlex.split, default=[], help="the same, for the peer")
@@ -136,12 +136,13 @@ def _contenders(options: argparse.Namespace) -> list[servers.Contender]:
     for program in filter(None, (command[0], options.peer)):
         if not shutil.which(program):
             raise BenchmarkError(f"{program} is not a program")
-    ours = servers.salver(command, options.salver_flags, tune=not options.no_tune)
+    ours = servers.salver(command, options.salver_flags)
     return [ours, servers.peer(options.peer, options.peer_flags)] if options.peer else [ours]
 
 
 def _measure_table(options: argparse.Namespace, contenders: Sequence[servers.Contender]) -> Iterator[Result]:
-    plan = table.Plan(options.cells, options.rounds, options.seconds, ["--enable_batching"] if options.batching else [])
+    flags = ["--enable_batching"] if options.batching else []
+    plan = table.Plan(options.cells, options.rounds, options.seconds, flags, options.keep_cache)
     for row in options.rows:
         yield from table.measure_row(row, contenders, plan)
 

@@ -13,6 +13,7 @@ from tensorflow_serving.apis import classification_pb2, predict_pb2
 
 from benchmarks import store
 from benchmarks.networks import NETWORKS
+from benchmarks.trained import TRAINED
 
 
 def write_descriptors(path: Path) -> None:
@@ -29,7 +30,6 @@ def write_descriptors(path: Path) -> None:
 
 
 def write_network(name: str, base_path: Path) -> None:
-    keras.utils.set_random_seed(zlib.crc32(name.encode()))
     network = NETWORKS[name]()
     first = network.model.inputs[0]
     archive = keras.export.ExportArchive()
@@ -46,8 +46,11 @@ def main(name: str, path: Path) -> None:
     # Renamed into place, so that an interrupted build leaves nothing that looks finished.
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / name
+        keras.utils.set_random_seed(zlib.crc32(name.encode()))
         if name == store.DESCRIPTORS:
             write_descriptors(draft)
+        elif name in TRAINED:
+            TRAINED[name](draft / "1")
         else:
             write_network(name, draft)
         draft.rename(path)

@@ -49,7 +49,7 @@ def process_seconds(*command: str | Path) -> list[float]:
 def start_ups() -> Iterator[tuple[str, list[float]]]:
     yield "`import numpy`, for scale", process_seconds(sys.executable, "-c", "import numpy")
     yield "`salver show`", process_seconds(SALVER, "show", DIGITS)
-    contender = servers.salver([str(SALVER)], ["--engine=tensorflow"], tune=False)
+    contender = servers.salver([str(SALVER)], ["--engine=tensorflow"])
     with contender.serve(contender.model_flags("digits", DIGITS)) as server:
         addresses = {"gRPC": f"{servers.HOST}:{server.grpc_port}", "REST": f"http://{servers.HOST}:{server.rest_port}"}
         for protocol, address in addresses.items():

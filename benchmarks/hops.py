@@ -39,7 +39,7 @@ def main() -> None:
     print(f"| Path | gRPC, ms | REST, ms | gRPC, {_CLIENTS} clients | REST, {_CLIENTS} clients |\n{'|---' * 5}|")
     print(f"| `salver.load`, no server | {_in_process_ms():.2f} | | | |", flush=True)
     for label, flags in (("`salver serve`", []), ("`salver serve --workers=2`", ["--workers=2"])):
-        contender = servers.salver([sys.executable, "-m", "salver"], ["--engine=tensorflow", *flags], tune=False)
+        contender = servers.salver([sys.executable, "-m", "salver"], ["--engine=tensorflow", *flags])
         with contender.serve(contender.model_flags("digits", _MODEL)) as server:
             server.wait_until_idle()
             print(_row(label, server), flush=True)

@@ -27,8 +27,6 @@ _LIMIT_SECONDS = 300
 
 def measure(contenders: Sequence[Contender]) -> Iterator[dict[str, Any]]:
     for contender in contenders:
-        for name in "double", "resnet":
-            contender.tune(store.fetch(name))
         with tempfile.TemporaryDirectory() as folder:
             yield {"server": contender.name} | _measure(contender, Path(folder))
 
@@ -38,9 +36,6 @@ def _measure(contender: Contender, folder: Path) -> dict[str, Any]:
     shutil.copytree(store.fetch("resnet-next") / "1", folder / "next")
     config = folder / "models.config"
     config.write_text(_config({"double": store.fetch("double"), "resnet": folder / "resnet"}))
-    # A copy, so that the new version's verdict is thrown away and the next run has to race it again.
-    if store.verdicts().is_dir():
-        shutil.copytree(store.verdicts(), folder / "verdicts")
 
     with contender.serve([f"--model_config_file={config}"], verdicts=folder / "verdicts") as server:
         server.wait_until_idle(window=_AFTERMATH_SECONDS)

@@ -36,24 +36,18 @@ def _message(name: str) -> Any:
 
 @dataclass(frozen=True)
 class Predict:
-    name: str
-    value: Tensor
+    inputs: dict[str, Tensor]
     method = "Predict"
 
     def to_grpc(self, model: str) -> bytes:
-        # Numbers go in tensor_content, as tf.make_tensor_proto sends them.
-        strings = self.value.dtype == object
-        tensor = {
-            "dtype": _DTYPE_NUMBERS[self.value.dtype.name],
-            "tensor_shape": {"dim": [{"size": size} for size in self.value.shape]},
-            **({"string_val": self.value.tolist()} if strings else {"tensor_content": self.value.tobytes()}),
-        }
         spec = {"name": model, "signature_name": "serving_default"}
-        return bytes(_message("PredictRequest")(model_spec=spec, inputs={self.name: tensor}).SerializeToString())
+        inputs = {name: _tensor(value) for name, value in self.inputs.items()}
+        return bytes(_message("PredictRequest")(model_spec=spec, inputs=inputs).SerializeToString())
 
     def to_rest(self) -> bytes:
-        request = {"instances": self.value.tolist()}
-        return json.dumps(request, default=lambda data: {"b64": base64.b64encode(data).decode()}).encode()
+        columns = [value.tolist() for value in self.inputs.values()]
+        named = (dict(zip(self.inputs, row, strict=True)) for row in zip(*columns, strict=True))
+        return json.dumps({"instances": columns[0] if len(columns) == 1 else list(named)}, default=_string).encode()
 
     def from_grpc(self, reply: bytes) -> Answer:
         outputs = _message("PredictResponse").FromString(reply).outputs
@@ -96,6 +90,19 @@ Query = Predict | Classify
 def _named(outputs: Answer) -> Answer:
     # REST does not name a lone output.
     return outputs if len(outputs) > 1 else {"output": next(iter(outputs.values()))}
+
+
+def _tensor(value: Tensor) -> dict[str, Any]:
+    """Numbers go in tensor_content, as tf.make_tensor_proto sends them."""
+    return {
+        "dtype": _DTYPE_NUMBERS[value.dtype.name],
+        "tensor_shape": {"dim": [{"size": size} for size in value.shape]},
+        **({"string_val": value.tolist()} if value.dtype == object else {"tensor_content": value.tobytes()}),
+    }
+
+
+def _string(data: bytes) -> str | dict[str, str]:
+    return data.decode() if data.isascii() else {"b64": base64.b64encode(data).decode()}
 
 
 def _array(tensor: Any) -> Tensor:

@@ -178,7 +178,7 @@ def _spread(outcomes: Sequence[Outcome], code: str) -> str:
 
 
 async def main() -> None:
-    contender = salver([sys.executable, "-m", "salver"], ["--engine=tensorflow"], tune=False)
+    contender = salver([sys.executable, "-m", "salver"], ["--engine=tensorflow"])
     with contender.serve(contender.model_flags(_MODEL, store.fetch(_MODEL))) as server:
         server.wait_until_idle()
         caller = Caller(server)

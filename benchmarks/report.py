@@ -10,7 +10,12 @@ from benchmarks.servers import PEER, SALVER
 ALONE = "Salver was measured alone, so there are no ratios. Give --peer to compare it with TF Serving."
 
 _BUSY_CORES = 0.05
-_MEANS = {"main": "the six main models", "large": "the three large models", "tiny": "the three tiny models"}
+_MEANS = {
+    "main": "the six main models",
+    "large": "the three large models",
+    "tiny": "the three tiny models",
+    "trained": "the three trained models",
+}
 _TITLES = {
     "table": "Requests a second",
     "batching": "Requests a second, with --enable_batching",
@@ -21,9 +26,9 @@ _TITLES = {
 _COLUMNS = {
     "startup": {
         "server": "Server",
-        "seconds": "Start to first answer, s",
-        "resident_mb": "Resident then, MB",
-        "idle_mb": "Resident once idle, MB",
+        "first_seconds": "First start to first answer, s",
+        "seconds": "A later start, s",
+        "own_mb": "Own MB",
     },
     "interference": {
         "server": "Server",
@@ -77,11 +82,14 @@ def _by_row(results: Sequence[Result]) -> str:
     names = list(results[0].servers)
     figure = {(each.row, each.cell): each.ratio or each.servers[SALVER].rate for each in results}
     cells = [cell for cell in CELLS.values() if any(each.cell == cell.name for each in results)]
+    ramps = {each.row: each.ramp_seconds for each in results if each.ramp_seconds is not None}
     lines = []
     for row in dict.fromkeys(result.row for result in results):
-        memory = [max(each.servers[name].resident_mb for each in results if each.row == row) for name in names]
+        memory = [max(each.servers[name].own_mb for each in results if each.row == row) for name in names]
         lines.append([ROWS[row].title, *(figure.get((row, cell.name), "") for cell in cells), *memory])
-    return _grid(["Model", *(cell.title for cell in cells), *(f"{name} resident MB" for name in names)], lines)
+        lines[-1] += [ramps[row]] if row in ramps else [""] * bool(ramps)
+    titles = ["Model", *(cell.title for cell in cells), *(f"{name} MB" for name in names)]
+    return _grid([*titles, *["Untuned start, s"] * bool(ramps)], lines)
 
 
 def _by_cell(results: Sequence[Result]) -> str:

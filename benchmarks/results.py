@@ -23,7 +23,7 @@ class Figures:
     p99_ms: float
     successes: int
     failures: int
-    resident_mb: float
+    own_mb: float  # resident, without mapped libraries
     rival_cores: float  # what the other server, which should be idle, used meanwhile
 
     @property
@@ -40,6 +40,7 @@ class Result:
     clients: int
     seconds: float
     servers: dict[str, Figures]
+    ramp_seconds: float | None = None  # from an untuned start under this load, to most of the rate that it settles at
 
     @property
     def ratio(self) -> float | None:
@@ -91,4 +92,4 @@ def _place(result: Result) -> tuple[int, int]:
 
 def _result(entry: dict[str, Any]) -> Result:
     servers = {name: Figures(**figures) for name, figures in entry["servers"].items()}
-    return Result(entry["row"], entry["cell"], entry["clients"], entry["seconds"], servers)
+    return Result(entry["row"], entry["cell"], entry["clients"], entry["seconds"], servers, entry["ramp_seconds"])

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from benchmarks import samples
 from benchmarks.messages import Classify, Predict, Query
 
 Protocol = Literal["grpc", "rest"]
+Group = Literal["tiny", "large", "extra", "trained"]
 PROTOCOLS: tuple[Protocol, ...] = ("grpc", "rest")
 
 
@@ -15,11 +16,12 @@ PROTOCOLS: tuple[Protocol, ...] = ("grpc", "rest")
 class Row:
     name: str
     title: str
-    group: Literal["tiny", "large", "extra"]
+    group: Group
     clients: int  # in the loaded cells
     seconds: float  # of one measurement
     query: Callable[[int], Query]  # from a seed
     ranked: bool = False  # the outputs are sorted by score, so rounding may swap neighbours
+    variety: int = 1  # how many different requests are sent in turn
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Cell:
 
 
 def _predict(sample: Callable[[int], samples.Tensor]) -> Callable[[int], Query]:
-    return lambda seed: Predict("x", sample(seed))
+    return lambda seed: Predict({"x": sample(seed)})
 
 
 def _classify(seed: int) -> Query:
@@ -58,13 +60,24 @@ ROWS = {
             _predict(lambda seed: samples.pixels(seed, 320)),
             ranked=True,
         ),
+        Row(
+            "distilbert",
+            "DistilBERT SST-2, mixed lengths",
+            "trained",
+            8,
+            2,
+            lambda seed: Predict(samples.sentence(seed)),
+            variety=48,
+        ),
+        Row("photos", "ResNet-50 on JPEG bytes", "trained", 4, 2, _predict(samples.jpeg)),
+        Row("recommender", "Recommender, 50 items", "trained", 16, 1, lambda seed: Predict(samples.shortlist(seed))),
     )
 }
 
 ROW_SETS = {
-    "main": [row.name for row in ROWS.values() if row.group != "extra"],
+    "main": [row.name for row in ROWS.values() if row.group in ("tiny", "large")],
     "all": list(ROWS),
-    **{group: [row.name for row in ROWS.values() if row.group == group] for group in ("tiny", "large", "extra")},
+    **{group: [row.name for row in ROWS.values() if row.group == group] for group in get_args(Group)},
 }
 
 CELLS = {

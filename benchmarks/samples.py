@@ -1,6 +1,7 @@
 """Seeded inputs, shared by the requests and by the calibration of the untrained networks."""
 
 import io
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ Tensor = NDArray[Any]
 
 VOCABULARY = 8000
 TOKENS = 128
+USERS, ITEMS, GENRES = 10_000, 5_000, 20
+_WORD_PIECES, _START, _END = range(1996, 29_000), 101, 102  # in BERT's vocabulary
 
 
 def floats(seed: int, *shape: int) -> NDArray[np.float32]:
@@ -20,6 +23,29 @@ def floats(seed: int, *shape: int) -> NDArray[np.float32]:
 
 def tokens(seed: int) -> NDArray[np.int32]:
     return np.random.default_rng(seed).integers(VOCABULARY, size=(1, TOKENS), dtype=np.int32)
+
+
+def sentence(seed: int) -> dict[str, Tensor]:
+    """Token ids and their mask. The lengths are spread as in SST-2's dev set: 25 on average, from 4 to 55."""
+    random = np.random.default_rng(seed)
+    words = random.choice(_WORD_PIECES, int(np.clip(random.gamma(5, 4.6), 2, 53)))
+    ids = np.array([[_START, *words, _END]], np.int32)
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def names(kind: str, numbers: Iterable[int]) -> list[str]:
+    return [f"{kind}-{number}" for number in numbers]
+
+
+def candidates(users: Tensor, items: Tensor) -> dict[str, Tensor]:
+    columns = {"user": users, "item": items, "genre": items % GENRES}
+    return {kind: np.array([*map(str.encode, names(kind, numbers))], object) for kind, numbers in columns.items()}
+
+
+def shortlist(seed: int) -> dict[str, Tensor]:
+    """50 items to rank for one user."""
+    random = np.random.default_rng(seed)
+    return candidates(np.full(50, random.integers(USERS)), random.integers(ITEMS, size=50))
 
 
 def picture(seed: int, width: int, height: int) -> Image.Image:

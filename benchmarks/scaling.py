@@ -14,8 +14,6 @@ from benchmarks.servers import MEGABYTE, Contender, Server
 
 
 def measure(contenders: Sequence[Contender], repeats: int) -> Iterator[dict[str, Any]]:
-    for contender in contenders:
-        contender.tune(store.fetch("double"))
     for protocol in PROTOCOLS:
         calls = _call_of_size(protocol, 3), _call_of_size(protocol, 30)
         for contender in contenders:
@@ -32,7 +30,7 @@ def measure(contenders: Sequence[Contender], repeats: int) -> Iterator[dict[str,
 
 
 def _call(protocol: Protocol, rows: int) -> Call:
-    return Call.of(Predict("x", samples.floats(0, rows, 3)), "double", protocol)
+    return Call.of(Predict({"x": samples.floats(0, rows, 3)}), "double", protocol)
 
 
 def _call_of_size(protocol: Protocol, megabytes: int) -> Call:

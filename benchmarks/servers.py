@@ -1,6 +1,7 @@
 """Starting, watching and stopping the servers under test."""
 
 import contextlib
+import http.client
 import os
 import signal
 import socket
@@ -8,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -40,6 +41,14 @@ class Server:
     def resident_mb(self) -> float:
         return self._total(lambda process: process.memory_info().rss) / MEGABYTE
 
+    def own_mb(self) -> float:
+        """Resident, but for the pages that are mapped from libraries and from the program itself."""
+
+        def own(process: psutil.Process) -> float:
+            return sum(each.rss for each in process.memory_maps() if not _is_code(each.path, process))
+
+        return self._total(own) / MEGABYTE
+
     def cpu_seconds(self) -> float:
         # The first four fields include children that have ended, so the total never falls.
         return self._total(lambda process: sum(process.cpu_times()[:4]))
@@ -62,6 +71,18 @@ class Server:
                 return
         raise self.failure(f"was still using the CPU after {limit} s without requests")
 
+    def is_racing(self) -> bool:
+        if self.name != SALVER:
+            return False
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.rest_port)) as connection:
+            connection.request("GET", "/metrics")
+            return b"\nsalver_engine_race_pending{" in connection.getresponse().read()
+
+    def wait_until_settled(self) -> None:
+        self.wait_until_idle()
+        while self.is_racing():
+            self.wait_until_idle()
+
     def failure(self, what: str) -> BenchmarkError:
         tail = Path(self.log.name).read_text(errors="replace")[-2000:]
         return BenchmarkError(f"{self.name} {what}. Its log ends:\n{tail}")
@@ -81,20 +102,9 @@ class Contender:
     name: str
     command: Sequence[str]
     path_prefix: str = ""  # what goes before a model's base path
-    tuner: Sequence[str] = ()
-    _tuned: set[Path] = field(default_factory=set, init=False)
 
     def model_flags(self, name: str, base_path: Path) -> list[str]:
         return [f"{self.path_prefix}{base_path}", f"--model_name={name}"]
-
-    def tune(self, base_path: Path) -> None:
-        """Race this model's engines, once in a run, so that no race competes with a measurement."""
-        if not self.tuner or base_path in self._tuned:
-            return
-        tuner = subprocess.run([*self.tuner, str(base_path)], env=_environment(), capture_output=True, text=True)
-        if tuner.returncode:
-            raise BenchmarkError(f"could not tune {base_path}:\n{tuner.stderr[-2000:]}")
-        self._tuned.add(base_path)
 
     @contextlib.contextmanager
     def serve(self, flags: Sequence[str], verdicts: Path | None = None) -> Iterator[Server]:
@@ -116,13 +126,17 @@ class Contender:
                 _stop(process)
 
 
-def salver(command: Sequence[str], flags: Sequence[str], tune: bool) -> Contender:
-    return Contender(SALVER, [*command, "serve", *flags], tuner=[*command, "tune"] if tune else ())
+def salver(command: Sequence[str], flags: Sequence[str]) -> Contender:
+    return Contender(SALVER, [*command, "serve", *flags])
 
 
 def peer(program: str, flags: Sequence[str]) -> Contender:
     # By default it refuses gRPC calls beyond four a core, and 16 clients would measure its refusals.
     return Contender(PEER, [program, "--grpc_max_threads=256", *flags], path_prefix="--model_base_path=")
+
+
+def _is_code(path: str, process: psutil.Process) -> bool:
+    return ".so" in Path(path).suffixes or path == process.exe()
 
 
 def _environment(verdicts: Path | None = None) -> dict[str, str]:

@@ -10,6 +10,7 @@ from benchmarks import BenchmarkError
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / "build" / "benchmark-models"
 RESULTS = ROOT / "build" / "benchmark-results"
+_TRANSFORMERS = str(ROOT / "build" / "transformers")  # `make build/transformers` installs it
 DESCRIPTORS = "descriptors.pb"
 _CHECKED_IN = {"estimator": ROOT / "tests" / "data" / "legacy" / "models" / "estimator_classifier"}
 
@@ -30,7 +31,7 @@ def fetch(name: str) -> Path:
         child = subprocess.run(
             [sys.executable, "-m", "benchmarks.build", name, str(path)],
             cwd=ROOT,
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "KERAS_BACKEND": "tensorflow"},
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "KERAS_BACKEND": "tensorflow", "PYTHONPATH": _TRANSFORMERS},
             capture_output=True,
             text=True,
             check=False,

@@ -158,7 +158,7 @@ def test_a_ratio_is_taken_within_each_round():
 
 
 def test_each_mean_covers_its_own_rows():
-    ratios = {"tiny": 0.5, "large": 8.0, "extra": 100.0}
+    ratios = {"tiny": 0.5, "large": 8.0, "extra": 100.0, "trained": 3.0}
     run = run_of(*(result(row.name, cell, [ratios[row.group]], [1.0]) for row in ROWS.values() for cell in CELLS))
     text = report.markdown(run)
     assert "six main models (24 of 24 cells): 2.00, lowest 0.50" in text
@@ -198,7 +198,7 @@ def test_the_chart_shows_each_ratio(tmp_path):
 
 
 def test_options_narrow_the_run():
-    assert (parse([]).parts, len(parse([]).rows)) == (["table", "startup", "interference", "scaling"], 9)
+    assert (parse([]).parts, len(parse([]).rows)) == (["table", "startup", "interference", "scaling"], 12)
     options = parse(["--rows", "mlp", "tiny", "--batching"])
     assert options.parts == ["table"]
     assert sorted(row.name for row in options.rows) == sorted(ROW_SETS["tiny"])

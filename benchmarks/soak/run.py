@@ -51,7 +51,7 @@ def soak(minutes: float, swap_seconds: float, flags: Sequence[str]) -> Outcome:
         for model in models:
             model.publish_next()
             model.serving = model.newest
-        salver = servers.salver([sys.executable, "-m", "salver"], flags, tune=False)
+        salver = servers.salver([sys.executable, "-m", "salver"], flags)
         with salver.serve([str(folder / "models")], verdicts=folder / "cache") as server:
             with traffic(server, models) as tally:
                 outcome = Outcome(tally)
