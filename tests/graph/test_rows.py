@@ -1,8 +1,10 @@
 """The proof that rows are independent, checked against TensorFlow itself."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from salver.engines.settings import EngineSettings
 from salver.formats.loaded import open_model
@@ -33,6 +35,13 @@ APART = {
     "looked_up": lambda x: tf.gather(W, tf.argmax(x, 1)),
     "labels_for_each": lambda x: tf.tile([["a", "b"]], [count(x), 1]),
     "padded": lambda x: tf.pad(x, [[0, 0], [1, 2]]),
+    "tensordot": lambda x: tf.tensordot(x[:, :, None] * W, W, 1),
+    "heads_folded_into_the_batch": lambda x: tf.reshape(
+        tf.nn.softmax(tf.reshape(x, [count(x) * 2, 2])), [count(x), -1]
+    ),
+    "flattened_and_back": lambda x: tf.reshape(tf.reshape(x, [-1, 2]) @ W[:2], [count(x), 8]),
+    "broadcast": lambda x: tf.broadcast_to(x[:, None], [count(x), 3, 4]) + tf.broadcast_to(W[0], [count(x), 3, 4]),
+    "asserts_on_all": lambda x: (tf.debugging.Assert(tf.reduce_all(x < 50), ["too large"]), x + 1)[1],
     "chosen": lambda x: tf.where(x > 0, x, -1.0),
 }
 TOGETHER = {
@@ -64,6 +73,16 @@ TOGETHER = {
     "seeded_by_position": lambda x: x + tf.random.stateless_uniform(tf.shape(x), [1, 2]),
     "constant": lambda x: tf.constant(W),
     "added_without_broadcast": lambda x: tf.add_n([x, tf.constant(W[:1])]),
+    "blocks_left_apart": lambda x: tf.reshape(x, [count(x) * 2, 2]),
+    "blocks_across_rows": lambda x: tf.reshape(tf.nn.softmax(tf.reshape(x, [-1, 8])), [count(x), -1]),
+    "blocks_along_columns": lambda x: tf.reshape(tf.nn.softmax(tf.reshape(x, [2, count(x) * 2])), [count(x), 4]),
+    "blocks_summed": lambda x: x + tf.reduce_sum(tf.reshape(x, [count(x) * 4])),
+    "count_picked_second": lambda x: tf.reshape(x, tf.gather(tf.shape(x), [1, 0])),
+    "count_from_the_end": lambda x: x * tf.cast(tf.shape(x)[-2], tf.float32),
+    "count_squared": lambda x: tf.reshape(tf.fill([count(x) * count(x)], 1.0), [count(x), -1]),
+    "chosen_by_all": lambda x: tf.where(tf.reduce_all(x < 50), x, 0.0),
+    "asserts_not_all": lambda x: (tf.debugging.Assert(~tf.reduce_all(x < 50), ["too small"]), x + 1)[1],
+    "stacked_then_over_rows": lambda x: tf.reduce_all(tf.concat([x[None] > 0, x[None] < 1], 0), 1),
     "unknown_op": lambda x: tf.math.lgamma(x),
 }
 
@@ -89,6 +108,20 @@ def test_rows_that_are_proved_apart_are_apart(model, name):
 @pytest.mark.parametrize("name", TOGETHER)
 def test_nothing_else_is_proved(model, name):
     assert model.traits[name].row_shapes is None
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_a_transformer_as_keras_exports_it_keeps_rows_apart(tmp_path, library):
+    layers, ids = library.layers, library.Input((None,), dtype="int32", name="x")
+    y = layers.Embedding(50, 8, mask_zero=True)(ids)
+    y = layers.LayerNormalization()(layers.Add()([y, layers.MultiHeadAttention(2, 4)(y, y, use_causal_mask=True)]))
+    network = library.Model(ids, layers.Dense(2)(layers.GlobalAveragePooling1D()(layers.Dense(8, "gelu")(y))))
+    network.export(str(tmp_path))
+    model = open_model(tmp_path, EngineSettings())
+    assert model.traits["serve"].row_shapes == {"x": (-1, -1)}
+    batch = np.int32([[3, 4, 5], [7, 0, 0], [9, 9, 0]])
+    alone = np.concatenate([model.predict("serve", {"x": row[None]})["output_0"] for row in batch])
+    np.testing.assert_allclose(model.predict("serve", {"x": batch})["output_0"], alone, rtol=1e-5, atol=1e-6)
 
 
 def densified(examples, padding=-1):

@@ -9,7 +9,7 @@ from salver.graph.bounds import is_bounded, is_open_ended
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node
 from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS
-from salver.graph.rows import keeps_rows_apart
+from salver.graph.rows.proof import keeps_rows_apart
 from salver.savedmodel.signatures import Signature
 
 # TensorFlow calls these stateful, but they only read state, keep it within one run, or run other ops.

@@ -1,0 +1,1 @@
+"""The proof that a graph keeps the rows of a batch apart."""
