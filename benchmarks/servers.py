@@ -132,7 +132,9 @@ def salver(command: Sequence[str], flags: Sequence[str]) -> Contender:
 
 def peer(program: str, flags: Sequence[str]) -> Contender:
     # By default it refuses gRPC calls beyond four a core, and 16 clients would measure its refusals.
-    return Contender(PEER, [program, "--grpc_max_threads=256", "--max_num_load_retries=0", *flags], path_prefix="--model_base_path=")
+    return Contender(
+        PEER, [program, "--grpc_max_threads=256", "--max_num_load_retries=0", *flags], path_prefix="--model_base_path="
+    )
 
 
 def _is_code(path: str, process: psutil.Process) -> bool:

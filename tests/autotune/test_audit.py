@@ -8,8 +8,8 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from salver.autotune.accelerated.budget import Budget
 from salver.autotune.accelerated.comparison import Comparison, disagreement, vary
-from salver.autotune.accelerated.signature import Budget
 from salver.errors import ResourceExhausted, TooLarge
 from tests.engines.differential import weights
 from tests.engines.forced import Forced

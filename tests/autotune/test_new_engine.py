@@ -24,6 +24,12 @@ class Product:
     def run(self, arrays, threads, on_stream=False):
         return [arrays[0] @ self.weights]
 
+    def static(self, arrays):
+        return None
+
+    def trim(self):
+        pass
+
 
 class NumPyEngine:
     name, title, distribution = "numpy", "NumPy", "numpy"
@@ -37,13 +43,13 @@ class NumPyEngine:
     def convert(self, core, constants, samples, versions, stem):
         np.save(stem.with_suffix(".npy"), constants[0] + self.error)
 
-    def load(self, stem, settings, cpus):
+    def load(self, stem, cpus):
         return Product(np.load(stem.with_suffix(".npy")))
 
 
-def race_in_this_process(folder, settings, entry, *_):
+def race_in_this_process(folder, settings, entry, requests, *_):
     """A child would not have the made-up engine in its table."""
-    race(folder, settings, entry)
+    race(folder, settings, entry, requests)
     return entry.read()
 
 
@@ -53,7 +59,7 @@ def race_in_this_process(folder, settings, entry, *_):
 def test_a_made_up_engine_serves_only_if_it_is_right(tmp_path, monkeypatch, error, engine, note):
     monkeypatch.setitem(ENGINES, "numpy", NumPyEngine(error))
     monkeypatch.setattr("salver.autotune.autotuner.run_race", race_in_this_process)
-    monkeypatch.setattr("salver.autotune.race._TIMING_SECONDS", 0)
+    monkeypatch.setattr("salver.autotune.timing._TIMING_SECONDS", 0)
     monkeypatch.setenv("SALVER_CACHE_DIR", str(tmp_path / "cache"))
     nodes = [placeholder("x", (-1, 4)), constant("w", WEIGHTS), op("y", "MatMul", "x", "w", T=FLOAT)]
     folder = write_model(tmp_path / "1", nodes, {"serving_default": signature(shape=(-1, 4))})

@@ -195,13 +195,14 @@ def cached(mixed, tmp_path, monkeypatch):
     return entry_for(mixed.folder, INSIST, decide_onednn())
 
 
-def test_a_signature_that_openvino_cannot_load_leaves_the_others_their_verdicts(mixed, cached):
+def test_a_signature_that_openvino_cannot_load_leaves_the_others_their_verdicts(mixed, cached, monkeypatch):
+    monkeypatch.setattr("salver.autotune.switching._cores", {})  # or it would share the core that is loaded
     verdicts = cached.read()
-    cached.file("checked", ".xml").write_text("not a network")
+    (cached.folder / f"{verdicts['checked'].layout.core}.xml").write_text("not a network")
     cached.write(verdicts)
     choices = raced(mixed.folder).choices
     assert choices["checked"].engine == "tensorflow" and "OpenVINO cannot load it" in choices["checked"].note
-    assert {choices[name].engine for name in ("embedded", "jpeg", "logarithm", "picks_a_row")} == {"openvino"}
+    assert {choices[name].engine for name in ("jpeg", "logarithm")} == {"openvino"}
 
 
 def test_a_cached_verdict_never_takes_an_open_ended_graph_off_the_pool(mixed, cached):

@@ -98,7 +98,7 @@ class Traced:
         (folder / "saved_model.pb").write_bytes(self._model.SerializeToString())
         return folder
 
-    def compile(self, samples, settings=(Threads.ONE,)):
+    def compile(self, samples):
         """Every op that depends on an argument goes to OpenVINO, so each must be admitted."""
         assert not [node.op for node in self.nodes if node not in self.finder.eligible]
         self._core = core = self.finder.around(set(self.nodes))
@@ -107,7 +107,7 @@ class Traced:
         with tempfile.TemporaryDirectory() as folder:
             file, versions = Path(folder, "core.xml"), self.graph.index.graph_def.versions
             convert(core, list(constants), [samples[position] for position in self._order], versions, file)
-            self._compiled = OpenVinoCore(file, settings, cpus=2)
+            self._compiled = OpenVinoCore.read(file, cpus=2)
         return self
 
     def on_openvino(self, arrays, threads=Threads.ONE):

@@ -1,7 +1,7 @@
 """A function on OpenVINO in this process, as a server would run it after a race, but with no race to win."""
 
 from salver.autotune.accelerated.signature import AcceleratedSignature
-from salver.autotune.race import convert_signature
+from salver.autotune.conversion import convert_signature
 from salver.autotune.verdict import Verdict
 from salver.engines.backend import Threads
 from salver.engines.openvino.engine import OpenVino
@@ -18,7 +18,7 @@ class Forced:
         self.layout = convert_signature(
             OpenVino(), session, self.traced.graph, self.plan, {"0": sample}, folder / "core"
         )
-        self.core = OpenVino().load(folder / "core", [threads], cpus=2)
+        self.core = OpenVino().load(folder / self.layout.core, cpus=2)
         self.accelerator = AcceleratedSignature(
             "openvino", session, self.core, Verdict(layout=self.layout), {False: threads}
         )

@@ -1,15 +1,21 @@
 """Which signatures are raced, and on what inputs."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from time import thread_time
 
+from salver.engines.backend import Threads
 from salver.engines.plan import Tensors
 from salver.errors import SalverError
 from salver.formats.loaded import LoadedModel
 from salver.formats.samples import made_up_inputs, recorded_inputs
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
+from salver.wire.dtypes import Array, bytes_in, describe
 
-_MAX_SIGNATURES = 8  # each gets its own copy of the weights
+_MAX_SIGNATURES = 8
 _MAX_RECORDS = 3
+_LEAST_SECONDS, _TRIES = 0.0001, 8  # reading a request and writing its reply take longer than this
+TOO_QUICK = "its runs are too short for another engine to gain anything"
 
 
 def reason_not_to_race(model: LoadedModel, name: str) -> str | None:
@@ -30,8 +36,35 @@ def candidates(model: LoadedModel) -> list[str]:
     return sorted(names, key=lambda name: name != DEFAULT_SIGNATURE)[:_MAX_SIGNATURES]
 
 
+def is_too_quick(model: LoadedModel, name: str, requests: Sequence[Tensors]) -> bool:
+    """Judged by this thread's CPU time, which a busy machine does not stretch."""
+    plan = model.plan(name, model.signatures[name].inputs)
+
+    def is_quick(inputs: Tensors) -> bool:
+        for _ in range(_TRIES):
+            started = thread_time()
+            plan.run_reference(inputs, Threads.ONE)
+            if (seconds := thread_time() - started) < _LEAST_SECONDS or seconds > 100 * _LEAST_SECONDS:
+                break
+        return seconds < _LEAST_SECONDS
+
+    with suppress(SalverError):
+        samples = requests or samples_for(model, name)[:1]
+        return plan.traits.bounded and bool(samples) and all(map(is_quick, samples))
+    return False
+
+
+def shapes_in(inputs: Tensors) -> str:
+    return ", ".join(f"{alias} {describe(array)}{_text_size(array)}" for alias, array in sorted(inputs.items()))
+
+
+def _text_size(array: Array) -> str:
+    """Strings make work by their length."""
+    return f" of under {1 << (bytes_in(array) - array.nbytes).bit_length():,} bytes" if array.dtype.hasobject else ""
+
+
 def samples_for(model: LoadedModel, name: str) -> list[Tensors]:
-    """The first is the one to time. Warm-up records lead, as they are most like real requests."""
+    """For when there are no real requests. Warm-up records lead, as they are most like real requests."""
     signature, traits = model.signatures[name], model.traits[name]
     recorded: list[Tensors] = []
     with suppress(SalverError):

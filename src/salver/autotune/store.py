@@ -16,11 +16,12 @@ from salver.autotune.verdict import Verdict, from_json, to_json
 from salver.engines.settings import EngineSettings
 from salver.engines.table import ENGINES, challenger
 from salver.engines.tensorflow.native import api
-from salver.engines.tensorflow.onednn import cpu_fingerprint
 from salver.errors import Cancelled
 from salver.system.cache import cache_folder
+from salver.system.cpu import cpu_family
+from salver.wire.proto.messages import ConfigProto
 
-_FORMAT = 3  # raise it when a verdict, or the way that a graph is split, changes
+_FORMAT = 4  # raise it when a verdict, or the way that a graph is split, changes
 _MAX_CACHE_BYTES, _MAX_ENTRIES = 4 << 30, 1000
 _REASON_LOST = "it once differed from TensorFlow"  # a full disk leaves the file empty
 
@@ -32,6 +33,10 @@ class Entry:
         self.folder = folder
         self.model_key = folder.name.partition("-")[0]  # the same under any settings
         self._verdicts, self._seal = folder / "verdicts.json", folder / "seal"
+
+    @property
+    def is_writable(self) -> bool:
+        return os.access(self.folder, os.W_OK) and self.folder.is_dir()
 
     def file(self, signature: str, suffix: str = "") -> Path:
         return self.folder / (hashlib.sha256(signature.encode()).hexdigest()[:12] + suffix)
@@ -82,10 +87,12 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def entry_for(folder: Path, settings: EngineSettings, onednn: str) -> Entry:
-    engine = challenger(settings.engine)
-    choices = [sorted(settings.tags), settings.config_proto().hex(), engine and engine.name, onednn]
+    """Not by the number of cores, since the machine that builds an image seldom has as many as those that run it."""
+    engine, config = challenger(settings.engine), ConfigProto.FromString(settings.session_config)
+    config.intra_op_parallelism_threads = config.inter_op_parallelism_threads = 0
+    choices = [sorted(settings.tags), config.SerializeToString().hex(), engine and engine.name, onednn]
     versions = (found.version for each in ENGINES.values() for found in distributions(name=each.distribution))
-    machine = [cpu_fingerprint(), api().Version().decode(), *versions]
+    machine = [cpu_family(), api().Version().decode(), *versions]
     keys = [_FORMAT, _digest(folder, model_files(folder)), machine], choices
     name = "-".join(hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24] for key in keys)
     return Entry(cache_folder() / "races" / name)
@@ -96,7 +103,7 @@ def claimed(entry: Entry, abandoned: Callable[[], bool] = lambda: False) -> Iter
     """The entry, for this process alone; or a temporary one, if the cache cannot be written."""
     with suppress(OSError):
         entry.folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(entry.folder, os.W_OK) or not entry.folder.is_dir():
+    if not entry.is_writable:
         with tempfile.TemporaryDirectory(prefix="salver-race-") as folder:
             yield entry if entry.read() is not None else Entry(Path(folder))
         return

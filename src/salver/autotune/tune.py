@@ -1,13 +1,14 @@
 """Racing on request: now, at full priority, and with oneDNN timed too."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 from time import monotonic
 
 from salver.autotune.candidates import candidates, reason_not_to_race
-from salver.autotune.race import run_race
+from salver.autotune.race import Requests, run_race
 from salver.autotune.store import claimed, entry_for
 from salver.autotune.verdict import Verdict
 from salver.engines.engine import TENSORFLOW
@@ -15,7 +16,7 @@ from salver.engines.settings import EngineSettings
 from salver.engines.table import challenger
 from salver.engines.tensorflow import onednn
 from salver.errors import Aborted, SalverError
-from salver.formats.loaded import open_model
+from salver.formats.loaded import LoadedModel, open_model
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +26,12 @@ class Tuning:
     onednn: bool  # whether servers on this machine will use it
 
 
-def tune(folder: Path, settings: EngineSettings) -> Tuning:
-    """Raises only if the model cannot be loaded."""
+def tune(folder: Path, settings: EngineSettings, read_sample: Callable[[LoadedModel], Requests]) -> Tuning:
+    """Raises only if the model cannot be loaded, or the sample read."""
     fixed = os.environ.get(onednn.VARIABLE)
     model = open_model(folder, settings)
-    raced = candidates(model)
+    sample = read_sample(model)
+    raced = {name: sample.get(name, ()) for name in candidates(model)}
     notes = {name: Verdict(note=reason_not_to_race(model, name) or "too many signatures") for name in model.signatures}
     model.close()
     use_onednn = fixed or "0"
@@ -37,21 +39,23 @@ def tune(folder: Path, settings: EngineSettings) -> Tuning:
         return Tuning(notes, {}, (fixed or onednn.measured_choice()) == "1")
     try:
         started = monotonic()
-        verdicts, speedups = _race(folder, settings, use_onednn), {}
+        verdicts, speedups = _race(folder, settings, raced, use_onednn), {}
         if fixed is None:
-            speedups = _time_onednn(folder, settings, verdicts, give_up=2 * monotonic() - started + 2)
+            speedups = _time_onednn(folder, settings, raced, verdicts, give_up=2 * monotonic() - started + 2)
             use_onednn = onednn.measured_choice()
-            verdicts = _race(folder, settings, use_onednn) if use_onednn == "1" else verdicts
+            verdicts = _race(folder, settings, raced, use_onednn) if use_onednn == "1" else verdicts
     except (SalverError, OSError) as error:
         verdicts, speedups = {name: Verdict(note=f"it could not be raced: {error}") for name in raced}, {}
     return Tuning(notes | verdicts, speedups, use_onednn == "1")
 
 
-def _race(folder: Path, settings: EngineSettings, use_onednn: str, give_up: float = inf) -> dict[str, Verdict]:
+def _race(
+    folder: Path, settings: EngineSettings, requests: Requests, use_onednn: str, give_up: float = inf
+) -> dict[str, Verdict]:
     with claimed(entry_for(folder, settings, use_onednn)) as entry:
-        if not os.access(entry.folder, os.W_OK):
+        if not entry.is_writable:
             return entry.read() or {}
-        verdicts = run_race(folder, settings, entry, use_onednn, False, lambda: monotonic() > give_up)
+        verdicts = run_race(folder, settings, entry, requests, use_onednn, False, lambda: monotonic() > give_up)
         for name, verdict in verdicts.items():
             if (engine := challenger(settings.engine)) and (reason := entry.demotion(name)):
                 verdict.timings = [timing for timing in verdict.timings if timing.engine == TENSORFLOW]
@@ -60,12 +64,12 @@ def _race(folder: Path, settings: EngineSettings, use_onednn: str, give_up: floa
 
 
 def _time_onednn(
-    folder: Path, settings: EngineSettings, without: dict[str, Verdict], give_up: float
+    folder: Path, settings: EngineSettings, requests: Requests, without: dict[str, Verdict], give_up: float
 ) -> dict[str, float]:
     """It has less to do than the race without oneDNN. If it takes longer all the same, it has lost."""
     speedups, as_served = {}, {}
     try:
-        verdicts = _race(folder, replace(settings, engine=TENSORFLOW), "1", give_up)
+        verdicts = _race(folder, replace(settings, engine=TENSORFLOW), requests, "1", give_up)
     except Aborted:
         onednn.record_speedups({f"{folder} {name}": 0.0 for name in without})
         return {}

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from salver.engines.backend import Threads
 from salver.engines.engine import TENSORFLOW
@@ -24,6 +24,7 @@ class Timing:
 class Layout:
     """Where a signature's dense core lies, by tensor names in the flat copy of its graph."""
 
+    core: str  # the name of its files in the cache, which equal cores share
     prefix: str
     links: dict[str, str]
     feeds: dict[str, str]  # by alias
@@ -44,16 +45,22 @@ class Verdict:
     """For one signature."""
 
     timings: list[Timing] = field(default_factory=list)
-    busy: bool = False  # other work had the cores, so only CPU times can be trusted
+    busy: bool = False  # other work had the cores, or there was only one, so only CPU times can be trusted
     layout: Layout | None = None  # if the challenger gave TensorFlow's answers
     magnitudes: dict[str, float] = field(default_factory=dict)  # each compared tensor's largest value
     note: str = ""  # why the challenger has no timing
+    shapes: list[str] = field(default_factory=list)  # of the inputs that were timed
+    on_requests: bool = False  # those were real ones, from callers or from `salver tune --sample`
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         timings = [Timing(**timing | {"threads": Threads(timing["threads"])}) for timing in fields["timings"]]
         layout = Layout(**fields["layout"]) if fields["layout"] else None
-        return cls(timings, fields["busy"], layout, fields["magnitudes"], fields["note"])
+        return cls(**cast(dict[str, Any], fields | {"timings": timings, "layout": layout}))
+
+    @property
+    def timed_on(self) -> str:
+        return f"{'real requests' if self.on_requests else 'sample input'} ({'; '.join(self.shapes)})"
 
     @property
     def challenger(self) -> str:

@@ -73,20 +73,11 @@ def _diff(options: argparse.Namespace) -> int:
 
 def _log_files(paths: list[Path] | None, old: Path) -> list[Path]:
     from salver.savedmodel.warmup import WARMUP_FILE
-    from salver.servables.request_log_files import files_with_prefix
+    from salver.servables.request_log_files import log_files_at
 
     if paths is None and not (old / WARMUP_FILE).is_file():
         raise NotFound(f"{old} has no warm-up file to replay. Name a request log with --requests.")
-    files = []
-    for path in paths or [old / WARMUP_FILE]:
-        if path.is_dir():
-            found = [*sorted(path.glob("*.tfrecord")), *path.glob(WARMUP_FILE.name)]
-        else:
-            found = [path] if path.exists() else files_with_prefix(path) or [path]
-        if not found:
-            raise NotFound(f"{path} holds no .tfrecord file. Name the request log's folder, or one of its files.")
-        files += found
-    return files
+    return [file for path in paths or [old / WARMUP_FILE] for file in log_files_at(path)]
 
 
 def _requests(files: list[Path]) -> Iterator["Recorded"]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from salver.cli.datasets import add_dataset_arguments
 from salver.cli.parsers import add_loading_arguments, comma_list, command_parser
 from salver.errors import InvalidArgument, clip, listing
 
@@ -61,11 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     add("source", type=Path, metavar="INPUT", help="Parquet, CSV, JSON Lines, TFRecords or images: a file or a folder")
     add("output", type=Path, metavar="OUTPUT", help="a .jsonl, .csv, .tsv or .parquet file")
     add("--key", type=comma_list, action="extend", default=[], metavar="COLUMNS", help="copy these to the output")
-    add("--input", type=_mapping, action="append", default=[], metavar="NAME=COLUMNS",
-        help="feed an input or feature from these columns; * matches any text; repeatable")  # fmt: skip
-    add("--format", choices=("csv", "jsonl", "parquet", "tfrecord", "images"), help="default: by the files' names")
-    add("--delimiter", type=_delimiter, metavar="CHAR", help="of a CSV input; default: a comma, or a tab in .tsv")
-    add("--signature", metavar="NAME", help="default: serving_default, or the only one")
+    add_dataset_arguments(parser)
     add("--outputs", type=comma_list, default=[], metavar="NAMES", help="only these, separated by commas")
     add("--version", type=int, metavar="N", help="default: the latest")
     add("--batch_size", type=_count, default=128, metavar="N", help="the most rows in one run; default: 128")
@@ -74,20 +71,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--ray", action="store_true", help="run on the Ray cluster that this machine is part of")
     add_loading_arguments(parser)
     return parser
-
-
-def _mapping(text: str) -> tuple[str, list[str]]:
-    name, _, columns = text.partition("=")
-    if not (name and comma_list(columns)):
-        raise argparse.ArgumentTypeError(f"write '{clip(text)}' as NAME=COLUMN,COLUMN")
-    return name, comma_list(columns)
-
-
-def _delimiter(text: str) -> str:
-    text = text.replace("\\t", "\t")
-    if len(text) != 1 or text in '" \r\n':
-        raise argparse.ArgumentTypeError("give one character other than a space or a quote, or \\t for a tab")
-    return text
 
 
 def _count(text: str) -> int:

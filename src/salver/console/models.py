@@ -20,6 +20,7 @@ class Engine(NamedTuple):
     speedup: float
     note: str
     demoted: bool
+    racing: bool
 
 
 class WorkerView(NamedTuple):
@@ -36,7 +37,14 @@ def worker_views(catalog: Catalog) -> dict[str, WorkerView]:
             view.statuses.update(catalog.statuses(Selector(name)))
         for version, servable in catalog.ready(name).items():
             view.engines[version] = [
-                Engine(signature, choice.engine, round(choice.speedup, 2), encodable(choice.note), choice.demoted)
+                Engine(
+                    signature,
+                    choice.engine,
+                    round(choice.speedup, 2),
+                    encodable(choice.note),
+                    choice.demoted,
+                    choice.racing,
+                )
                 for signature, choice in servable.model.choices.items()
             ]
     return views

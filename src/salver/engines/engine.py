@@ -5,7 +5,7 @@ Flags are built from the table of engines, so an engine imports its library only
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -27,6 +27,12 @@ class CompiledCore(Protocol):
     def run(self, arrays: Sequence[Array], threads: Threads, on_stream: bool = False) -> list[Array] | None:
         """None if a NaN or an infinity may have arisen. `on_stream` says that it is worth a hand-over to a thread."""
 
+    def static(self, arrays: Sequence[Array]) -> CompiledCore | None:
+        """A quicker core for just these shapes. None if it would not be worth its memory."""
+
+    def trim(self) -> None:
+        """Give back what memory was needed only to meet a new shape."""
+
 
 class Engine(Protocol):
     """Its failures, and its cores', are RuntimeErrors or SalverErrors. TensorFlow then answers."""
@@ -42,4 +48,4 @@ class Engine(Protocol):
     ) -> None:
         """Writes files named `stem` with any suffix but `.pb`. `samples` are values of the core's inputs."""
 
-    def load(self, stem: Path, settings: Collection[Threads], cpus: int) -> CompiledCore: ...
+    def load(self, stem: Path, cpus: int) -> CompiledCore: ...

@@ -1,7 +1,7 @@
 """One way of calling a signature: these inputs, those outputs. Checked and bound once, then run many times."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -45,6 +45,8 @@ class EngineChoice:
     note: str = ""  # why the race ended as it did
     speedup: float = 1.0  # of the accelerator, as the race measured it
     demoted: bool = False  # the accelerator once gave a wrong answer
+    racing: bool = False  # a race has been asked for, and has not ended
+    on_run: Callable[["Plan", Tensors], None] | None = None  # is shown the inputs of each run
 
     @property
     def engine(self) -> str:
@@ -80,6 +82,8 @@ class Plan:
         if self._defaults:
             inputs = {**self._defaults, **inputs}
         choice, accelerator = self.choice, self.choice.accelerator
+        if (on_run := choice.on_run) is not None:
+            on_run(self, inputs)
         if accelerator is not None:
             if self.traits.parses_examples:  # it leaves the parsing to TensorFlow
                 _check_examples(inputs)

@@ -82,7 +82,7 @@ class LoadedModel:
         self._plans.cache_clear()
         self._joint_plans.cache_clear()
         for choice in self.choices.values():
-            choice.accelerator = None
+            choice.accelerator = choice.on_run = None
         self.backend.close()
 
 

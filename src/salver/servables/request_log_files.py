@@ -7,13 +7,23 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from salver.savedmodel.warmup import MAX_WARMUP_RECORDS
+from salver.errors import NotFound
+from salver.savedmodel.warmup import MAX_WARMUP_RECORDS, WARMUP_FILE
 from salver.wire.tfrecord import frame_record
 
 
 def files_with_prefix(prefix: Path) -> list[Path]:
     """Oldest first. The time must follow the prefix, or `digits` would find the log `digits-large` too."""
     return sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}-????????T??????Z-*.tfrecord"))
+
+
+def log_files_at(path: Path) -> list[Path]:
+    """For a log's prefix, its folder, or one of its files."""
+    if not path.is_dir():
+        return [path] if path.exists() else files_with_prefix(path) or [path]
+    if found := [*sorted(path.glob("*.tfrecord")), *path.glob(WARMUP_FILE.name)]:
+        return found
+    raise NotFound(f"{path} holds no .tfrecord file. Name the request log's folder, or one of its files.")
 
 
 class LogFiles:

@@ -123,5 +123,6 @@ class Service:
             for signature, choice in servable.model.choices.items()
         ]
         metrics.engines.set_all(((*labels, choice.engine), 1) for labels, choice in choices)
+        metrics.pending_races.set_all((labels, 1) for labels, choice in choices if choice.racing)
         metrics.demotions.set_all((labels, 1) for labels, choice in choices if choice.demoted)
         return {(family.name, family.kind): family.series for family in metrics.families}

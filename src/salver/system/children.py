@@ -58,11 +58,9 @@ def _exit_with_parent() -> None:
 
 
 def deprioritize(pid: int, background: bool) -> None:
-    """A child is the first to go if memory runs out. In the background, it gets only CPU time that nothing wants."""
+    """A child is the first to go if memory runs out. In the background it gets a fair share, but interrupts no one."""
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
-    if background:
+    if background and sys.platform == "linux":
         with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, pid, 19)
-            if sys.platform == "linux":
-                os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
+            os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))

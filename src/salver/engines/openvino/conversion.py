@@ -15,7 +15,7 @@ from salver.engines.openvino.checks import MODERATE, checks_for
 from salver.engines.openvino.library import openvino, runtime
 from salver.engines.openvino.ops import Check
 from salver.engines.openvino.ranges import FLOOR
-from salver.engines.openvino.rewrites import rewrite
+from salver.engines.openvino.rewrites import keep_divisions_exact, rewrite
 from salver.engines.openvino.runtime import INPUT_RANGES, MARGINS
 from salver.graph.dense_core import DenseCore
 from salver.graph.writing import core_graph_def
@@ -35,6 +35,9 @@ def convert(
         model = runtime().read_model(frozen)
         model = _with_margins(model, len(core.outputs), [check for _, check in checks.inner])
         rewrite(model)
+        keep_divisions_exact(model)
+        # Done here, or each compiled copy would hold weights of its own with the normalizations folded in.
+        openvino()._offline_transformations.apply_moc_transformations(model, cf=True)
         model.set_rt_info(orjson.dumps([each and tuple(each) for each in checks.inputs]).decode(), INPUT_RANGES)
         openvino().save_model(model, target, compress_to_fp16=False)
     finally:

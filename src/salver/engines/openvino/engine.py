@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from salver.engines.backend import Threads
     from salver.engines.engine import CompiledCore
     from salver.graph.dense_core import Admission, DenseCore
     from salver.wire.dtypes import Array
@@ -27,7 +26,7 @@ class OpenVino:
 
         convert(core, constants, samples, versions, stem.with_suffix(".xml"))
 
-    def load(self, stem: Path, settings: Collection[Threads], cpus: int) -> CompiledCore:
+    def load(self, stem: Path, cpus: int) -> CompiledCore:
         from salver.engines.openvino.runtime import OpenVinoCore
 
-        return OpenVinoCore(stem.with_suffix(".xml"), settings, cpus)
+        return OpenVinoCore.read(stem.with_suffix(".xml"), cpus)

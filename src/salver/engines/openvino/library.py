@@ -13,6 +13,7 @@ def openvino() -> Any:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(CACHED_KERNELS))
     # Its converter sends telemetry when it is imported, and nothing here needs it.
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    import openvino._offline_transformations
     import openvino.opset13
 
     return openvino
@@ -20,6 +21,4 @@ def openvino() -> Any:
 
 @cache
 def runtime() -> Any:
-    core = openvino().Core()
-    core.set_property({"ENABLE_MMAP": False})  # a mapped file that is cut short would kill the process
-    return core
+    return openvino().Core()

@@ -164,6 +164,7 @@ def _transposed_convolution(ops: Any, node: Any) -> Any:
     strides, same, size = attributes["strides"], attributes["auto_pad"].startswith("same"), ops.convert(size, "i64")
     # Negated twice, or it would share the packed weights of a convolution with the same square filter.
     whole = ops.negative(ops.convolution_backprop_data(image, ops.negative(kernel), strides))
+    _shield(ops, whole.input(0))
     start = ops.constant(np.array(attributes["pads_begin"] if attributes["auto_pad"] == "explicit" else [0, 0]))
     if same:
         spare = ops.subtract(ops.gather(ops.shape_of(whole), _SPATIAL_AXES, np.int64(0)), size)

@@ -1,29 +1,52 @@
 """Running a converted core."""
 
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+from weakref import WeakSet
 
 import orjson
 
 from salver.engines.backend import Threads
 from salver.engines.openvino.library import CACHED_KERNELS, openvino, runtime
 from salver.engines.openvino.rewrites import keep_divisions_exact
+from salver.engines.openvino.weights import Weights
 from salver.wire.dtypes import Array
 
 # In a converted model: the entry of its runtime information, and the output, that hold its checks.
 INPUT_RANGES, MARGINS = "salver_input_ranges", "margins"
+_MAX_STATIC_CORES, _STATIC_WEIGHT_BYTES, _STATIC_INPUT_BYTES = 6, 64 << 20, 1 << 20
 
 
 class OpenVinoCore:
-    """Compiled once for each setting: for all cores on one request, and for one core on each of many."""
+    """Compiled on first use for each setting: for all cores on one request, and for one core on each of many."""
 
-    def __init__(self, model_file: Path, settings: Collection[Threads], cpus: int) -> None:
-        model = runtime().read_model(model_file)
+    def __init__(self, model: Any, weights: Weights, cpus: int) -> None:
         keep_divisions_exact(model)
+        self._model, self._weights, self._cpus = model, weights, cpus
         self._ranges: list[list[float] | None] = orjson.loads(model.get_rt_info(INPUT_RANGES).astype(str))
-        self._compiled = {threads: _compile(model, cpus if threads is Threads.ONE else 1, cpus) for threads in settings}
-        self._idle: dict[Threads, list[_Request]] = {threads: [] for threads in settings}
+        self._compiling, self._compiled = threading.Lock(), dict[Threads, Any]()
+        self._idle: dict[Threads, list[_Request]] = {threads: [] for threads in Threads}
+        self._static_cores = WeakSet[OpenVinoCore]()
+
+    @classmethod
+    def read(cls, model_file: Path, cpus: int) -> Self:
+        weights = Weights(model_file.with_suffix(".bin"))
+        return cls(runtime().read_model(model_file.read_bytes(), weights.tensor), weights, cpus)
+
+    def static(self, arrays: Sequence[Array]) -> "OpenVinoCore | None":
+        """Each packs the weights again. What it saves is a little for each op, which a large network hardly feels."""
+        room = min(_MAX_STATIC_CORES, _STATIC_WEIGHT_BYTES // (self._weights.size or 1)) - len(self._static_cores)
+        if room <= 0 or not self._model.is_dynamic() or sum(array.nbytes for array in arrays) > _STATIC_INPUT_BYTES:
+            return None
+        model = self._model.clone()
+        model.reshape({f"input_{number}:0": list(array.shape) for number, array in enumerate(arrays)})
+        self._static_cores.add(core := OpenVinoCore(model, self._weights, self._cpus))
+        return core
+
+    def trim(self) -> None:
+        self._weights.page_out()
 
     def accepts(self, arrays: Sequence[Array]) -> bool:
         """Not an empty input, a NaN, or a value beyond the range for which the core's checks were planned."""
@@ -41,10 +64,16 @@ class OpenVinoCore:
         try:
             request = idle.pop()
         except IndexError:
-            request = _Request(self._compiled[threads])
+            request = _Request(self._compiled_for(threads))
         outputs = request.run(arrays, on_stream)
         idle.append(request)  # one that failed is not used again
         return outputs if not request.checked or outputs.pop().min() >= 0 else None
+
+    def _compiled_for(self, threads: Threads) -> Any:
+        with self._compiling:
+            if threads not in self._compiled:
+                self._compiled[threads] = _compile(self._model, self._cpus if threads is Threads.ONE else 1, self._cpus)
+            return self._compiled[threads]
 
 
 def _compile(model: Any, streams: int, cpus: int) -> Any:

@@ -6,18 +6,14 @@ only where `salver tune` has timed it, found a gain, and found no model that it 
 
 import json
 import os
-import platform
-import re
 from contextlib import suppress
-from functools import cache
-from hashlib import sha256
 from pathlib import Path
 
 from salver.system.cache import cache_folder
+from salver.system.cpu import cpu_family
 
 VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
 _GAIN, _HARM = 1.15, 0.9
-_CPU_LINES = re.compile(r"^(?:model name|flags|CPU part|Features)\s*:.*", re.MULTILINE)
 
 
 def decide_onednn() -> str:
@@ -46,12 +42,4 @@ def _speedups() -> dict[str, float]:
 
 
 def _file() -> Path:
-    return cache_folder() / f"onednn-{cpu_fingerprint()}.json"
-
-
-@cache
-def cpu_fingerprint() -> str:
-    lines = [platform.machine()]
-    with suppress(OSError), Path("/proc/cpuinfo").open() as info:
-        lines += sorted(set(_CPU_LINES.findall(info.read(8192))[:2]))
-    return sha256("".join(lines).encode()).hexdigest()[:16]
+    return cache_folder() / f"onednn-{cpu_family()}.json"

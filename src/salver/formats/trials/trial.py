@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from salver.engines.settings import EngineSettings
-from salver.engines.tensorflow.onednn import cpu_fingerprint, decide_onednn
+from salver.engines.tensorflow.onednn import decide_onednn
 from salver.engines.tensorflow.session import registered_ops
 from salver.errors import DataLoss, clip
 from salver.formats.format import Defect, Format
@@ -22,6 +22,7 @@ from salver.formats.table import format_of
 from salver.savedmodel.warmup import WARMUP_FILE
 from salver.system.cache import cache_folder
 from salver.system.children import ChildExit, run_child
+from salver.system.cpu import cpu_family
 from salver.system.fork_server import ForkServer
 from salver.system.memory import free_memory
 
@@ -124,7 +125,7 @@ def trial_digest(folder: Path, model_format: Format, settings: EngineSettings) -
     """Of what a trial runs, and with what. Not of the variables: a retrained model often has the graph of the last."""
     contents = [_content(folder / name) for name in (*model_format.graphs, str(WARMUP_FILE))]
     libraries = [_installed(name) for name in (model_format.package, *settings.op_libraries)]
-    setup = (_REVISION, cpu_fingerprint(), decide_onednn(), settings.tags, settings.session_config)
+    setup = (_REVISION, cpu_family(), decide_onednn(), settings.tags, settings.session_config)
     return hashlib.sha256(ascii((contents, libraries, setup)).encode()).hexdigest()
 
 

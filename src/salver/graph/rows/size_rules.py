@@ -60,7 +60,9 @@ def _pick_sizes(node: Node, inputs: list[Value]) -> Finding:
     indices = numbers(node.inputs[1])
     if inputs != [SHAPE, FIXED, FIXED] or not indices or min(indices[1:], default=1) <= 0:
         return False
-    return FIXED if indices[0] > 0 else indices[0] == 0 and {0: COUNT, 1: SHAPE}.get(rank(node.inputs[1]), False)
+    if indices[0]:
+        return indices[0] > 0 and FIXED
+    return COUNT if rank(node.inputs[1]) == 0 else rank(node.inputs[1]) == 1 and SHAPE
 
 
 @SIZE_RULES.of("StridedSlice")

@@ -94,6 +94,7 @@ function engineLine(route, named, workers) {
     lead && h(`span.lead.${route.engine === "openvino" ? "good" : "idle"}`, lead),
     answeredShare(route),
     route.demoted && h("span.lead.warn", "OpenVINO demoted"),
+    route.racing && h("span.lead.idle", "race pending"),
     route.workers < workers && h("span.muted", `in ${route.workers} of ${workers} workers`),
     named && h("code", h("bdi", route.signature)),
     route.note && h("small", sentence(route.note)),
