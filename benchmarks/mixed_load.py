@@ -17,7 +17,8 @@ class MixedLoad:
         self._server, self._calls, self._clients, self._pace = server, calls, clients, 0.0
 
     def warm_up(self) -> None:
-        for _ in range(2):
+        """A server may prepare each size as it first comes, or comes again."""
+        for _ in range(3):
             self.run(0)
 
     def run(self, seconds: float) -> Measurement:

@@ -75,7 +75,7 @@ class Server:
         if self.name != SALVER:
             return False
         with contextlib.closing(http.client.HTTPConnection(HOST, self.rest_port)) as connection:
-            connection.request("GET", "/metrics")
+            connection.request("GET", "/monitoring/prometheus/metrics")
             return b"\nsalver_engine_race_pending{" in connection.getresponse().read()
 
     def wait_until_settled(self) -> None:

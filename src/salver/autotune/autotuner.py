@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from contextlib import contextmanager, nullcontext
 
 from salver.autotune.candidates import TOO_QUICK, candidates, is_too_quick, reason_not_to_race, shapes_in
 from salver.autotune.race import run_race
 from salver.autotune.store import Entry, claimed, entry_for
 from salver.autotune.switching import Switcher
-from salver.autotune.traffic import sample_traffic
+from salver.autotune.traffic import sample_traffic, traffic_within
 from salver.autotune.verdict import Verdict
 from salver.engines.backend import Threads
 from salver.engines.engine import Engine
@@ -19,8 +18,10 @@ from salver.engines.tensorflow.onednn import decide_onednn
 from salver.errors import Aborted, Cancelled, SalverError, clip
 from salver.formats.loaded import LoadedModel
 from salver.log import log
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.system.memory import give_memory_back
 
+_WAIT_FOR_TRAFFIC = 1.5  # seconds
 _one_race_at_a_time = threading.Lock()
 
 
@@ -30,74 +31,80 @@ def start_race(model: LoadedModel) -> None:
     for name, choice in model.choices.items():
         choice.note = reason_not_to_race(model, name) or ("too many signatures" if engine else "as the settings ask")
     if engine and (names := candidates(model)):
-        _Autotuner(engine, model).start(dict.fromkeys(names, ()))
+        _Autotuner(engine, model).begin(names)
 
 
 class _Autotuner:
     def __init__(self, engine: Engine, model: LoadedModel) -> None:
         self._model, self._switcher = model, Switcher(engine, model)
         self._insisted, self._onednn = model.settings.engine == engine.name, decide_onednn()
-        self._verdicts: dict[str, Verdict] = {}
+        self._in_force: dict[str, Verdict] = {}
 
-    def start(self, requests: Mapping[str, Sequence[Tensors]]) -> None:
-        """For these signatures, each with a sample of its real requests, or with none yet."""
-        for name in requests:
-            choice = self._model.choices[name]
-            choice.racing, choice.note = True, choice.note if requests[name] else ""
+    def begin(self, names: list[str]) -> None:
+        """Many a model has signatures that nobody calls, so the others wait until they are."""
         if self._insisted:
-            return self._tune(requests)
-        # Not a daemon: one that is stopped at exit, inside an engine's code, aborts the process.
-        return threading.Thread(target=self._tune, args=[requests], name="salver-race", daemon=False).start()
+            return self._tune(dict.fromkeys(names, ()))
+        for name in names:
+            if name == DEFAULT_SIGNATURE or len(names) == 1:
+                self._start(name, ())
+            else:
+                self._model.choices[name].note = "it is raced once it has been called"
+                self._watch(name)
+        return None
+
+    def _start(self, name: str, sample: Sequence[Tensors]) -> None:
+        choice = self._model.choices[name]
+        choice.racing, choice.note = True, choice.note if name in self._in_force else ""
+        try:
+            # Not a daemon: one that is stopped at exit, inside an engine's code, aborts the process.
+            threading.Thread(target=self._tune, args=[{name: sample}], name="salver-race", daemon=False).start()
+        except RuntimeError as error:  # no thread can be had, which must fail no request
+            choice.racing = False
+            self._give_up([name], error)
+
+    def _watch(self, name: str) -> None:
+        def on_traffic(sample: list[Tensors]) -> None:
+            if not _stands(self._in_force.get(name), sample):
+                self._start(name, sample)
+
+        if not (self._insisted or self._abandoned()):
+            sample_traffic(self._model.choices[name], on_traffic)
 
     def _abandoned(self) -> bool:
         return self._model.closed or not threading.main_thread().is_alive()
 
-    def _tune(self, requests: Mapping[str, Sequence[Tensors]]) -> None:
-        model = self._model
+    def _tune(self, requests: dict[str, Sequence[Tensors]]) -> None:
+        """For these signatures, each with a sample of its real requests, or with none yet."""
         try:
             self._decide(requests)
         except (SalverError, OSError) as error:
             self._give_up(requests, error)
         else:
-            for name, sample in requests.items():
-                if not (sample or self._insisted or self._abandoned()):
-                    sample_traffic(model.choices[name], partial(self._on_traffic, name))
+            for name in (name for name, sample in requests.items() if not sample):
+                self._watch(name)
         finally:
             for name in requests:
-                model.choices[name].racing = False
+                self._model.choices[name].racing = False
 
-    def _on_traffic(self, name: str, sample: list[Tensors]) -> None:
-        if sample and (self._switcher.awaits_a_call(name) or not self._stands(self._verdicts.get(name), sample)):
-            with suppress(RuntimeError):  # no thread can be had, which must not fail the request
-                return self.start({name: sample})
-            self._model.choices[name].racing = False
-        return None
-
-    @staticmethod
-    def _stands(verdict: Verdict | None, sample: Sequence[Tensors]) -> bool:
-        if verdict is None or not sample:
-            return verdict is not None
-        return verdict.on_requests or (verdict.layout is not None and set(verdict.shapes) >= {*map(shapes_in, sample)})
-
-    def _decide(self, requests: Mapping[str, Sequence[Tensors]]) -> None:
+    def _decide(self, requests: dict[str, Sequence[Tensors]]) -> None:
         model, wanted = self._model, entry_for(self._model.folder, self._model.settings, self._onednn)
-        worthy = {
-            name: each for name, each in requests.items() if self._insisted or not is_too_quick(model, name, each)
-        }
-        for name in requests.keys() - worthy.keys() - self._verdicts.keys():
+        worthy = [name for name, each in requests.items() if self._insisted or not is_too_quick(model, name, each)]
+        for name in requests.keys() - worthy - self._in_force.keys():
             model.choices[name].note, model.choices[name].alone = TOO_QUICK, Threads.ONE
         if not worthy and not wanted.folder.exists():
             return
         with claimed(wanted, self._abandoned) as entry:
             verdicts = entry.read() or {}
-            unraced = {name: sample for name, sample in worthy.items() if not self._stands(verdicts.get(name), sample)}
+            unraced = [name for name in worthy if not _stands(verdicts.get(name), requests[name])]
             if unraced and entry.is_writable:
-                verdicts = self._race(entry, wanted, unraced)
-            for name in requests:
+                for name in () if self._insisted else unraced:  # a busy server thus needs only one race
+                    requests[name] = requests[name] or traffic_within(model.choices[name], _WAIT_FOR_TRAFFIC)
+                verdicts = self._race(entry, wanted, {name: requests[name] for name in unraced})
+            for name, sample in requests.items():
                 if name in verdicts and not self._abandoned():
-                    self._verdicts[name] = verdicts[name]
                     try:
-                        self._switcher.apply(name, verdicts[name], entry, wanted.model_key, requests[name])
+                        if self._switcher.apply(name, verdicts[name], entry, wanted.model_key, sample):
+                            self._in_force[name] = verdicts[name]
                     except (SalverError, OSError) as error:
                         self._give_up([name], error)
                 elif name in worthy:
@@ -121,6 +128,13 @@ class _Autotuner:
                 choice.note = f"it could not be raced: {error}"
                 if not self._abandoned():
                     log.warning("%s stays on TensorFlow: %s", self._switcher.where(name), error)
+
+
+def _stands(verdict: Verdict | None, sample: Sequence[Tensors]) -> bool:
+    """Whether these requests, if there are any, call for no other race."""
+    if verdict is None or not sample:
+        return verdict is not None
+    return verdict.on_requests or (verdict.layout is not None and set(verdict.shapes) >= {*map(shapes_in, sample)})
 
 
 @contextmanager

@@ -17,10 +17,8 @@ from salver.engines.plan import Tensors
 from salver.errors import Aborted, SalverError, clip
 from salver.formats.loaded import LoadedModel
 from salver.log import log
-from salver.savedmodel.signatures import DEFAULT_SIGNATURE
 from salver.wire.proto.messages import GraphDef
 
-_LARGE_CORE_BYTES = 32 << 20
 _cores: WeakValueDictionary[tuple[str, str, int], CompiledCore] = WeakValueDictionary()  # equal ones are shared
 
 
@@ -28,48 +26,38 @@ class Switcher:
     def __init__(self, engine: Engine, model: LoadedModel) -> None:
         self._engine, self._model, self._insisted = engine, model, model.settings.engine == engine.name
         self._copied: set[str] = set()  # the signatures whose flat copies are in the session
-        self._deferred: set[str] = set()
 
     def where(self, name: str) -> str:
         return f"Signature {clip(name)} of {clip(str(self._model.folder), 300)}"
 
-    def awaits_a_call(self, name: str) -> bool:
-        return name in self._deferred
-
-    def apply(self, name: str, verdict: Verdict, entry: Entry, key: str, requests: Sequence[Tensors]) -> None:
+    def apply(self, name: str, verdict: Verdict, entry: Entry, key: str, requests: Sequence[Tensors]) -> bool:
+        """False if it must be tried again, with real requests."""
         engine, model, choice, where = self._engine, self._model, self._model.choices[name], self.where(name)
         demotion = Demotion(choice, entry, key, name, where, engine.title)
         if model.traits[name].bounded and (alone := verdict.best(TENSORFLOW, crowded=False)) is not None:
             choice.alone = alone.threads
         choice.speedup = max(verdict.speedup(False), verdict.speedup(True))
         if choice.demoted:
-            return
+            return True
         if not (settings := self._settings(verdict)) or verdict.layout is None:
             choice.accelerator, choice.note = None, verdict.note or f"{engine.title} was not clearly faster"
             level = logging.WARNING if self._insisted else logging.INFO
             log.log(level, "%s stays on TensorFlow: %s.", where, choice.note)
-            return
-        if not requests and self._can_wait(name, verdict.layout, entry):
-            self._defer(name)
-            return
-        accelerator = self._accelerator(name, verdict, entry, settings, requests)
-        if accelerator is None:
-            self._defer(name)
-            return
+            return True
+        if (accelerator := self._accelerator(name, verdict, entry, settings, requests)) is None:
+            choice.note = f"it moves to {engine.title} once it has been called"
+            return False
         callers = "" if len(settings) == 2 else " when it is busy" if True in settings else " when it has one caller"
         accelerator.on_mismatch, choice.accelerator = demotion.announce, accelerator
         if model.closed or choice.demoted:  # meanwhile
             choice.accelerator = None
-            return
+            return True
         choice.note = callers and f"{engine.title} answers only{callers}"
         log.info(
             "%s now runs on %s, at %.1f times TensorFlow's speed on %s.",
             *(where, engine.title + callers, choice.speedup, clip(verdict.timed_on, 500)),
         )
-
-    def _defer(self, name: str) -> None:
-        self._deferred.add(name)
-        self._model.choices[name].note = f"it moves to {self._engine.title} once it has been called"
+        return True
 
     def _settings(self, verdict: Verdict) -> dict[bool, Threads]:
         """For a lone caller (False) and for a crowd (True), where the engine wins."""
@@ -83,18 +71,15 @@ class Switcher:
     def _key(self, layout: Layout) -> tuple[str, str, int]:
         return self._engine.name, layout.core, self._model.settings.threads
 
-    def _can_wait(self, name: str, layout: Layout, entry: Entry) -> bool:
-        """Many a model has signatures that nobody calls."""
-        if self._insisted or name == DEFAULT_SIGNATURE or len(self._model.signatures) == 1:
-            return False
-        return sum(path.stat().st_size for path in entry.folder.glob(f"{layout.core}.*")) > _LARGE_CORE_BYTES
-
     def _accelerator(
         self, name: str, verdict: Verdict, entry: Entry, settings: dict[bool, Threads], requests: Sequence[Tensors]
     ) -> AcceleratedSignature | None:
         """None if only real requests could confirm it, and there are none yet."""
         engine, session, layout = self._engine, self._model.session, verdict.layout
         assert session is not None and layout is not None
+        if isinstance(present := self._model.choices[name].accelerator, AcceleratedSignature):
+            present.settings = settings  # it keeps what it knows of each shape
+            return present
         try:
             if name not in self._copied:
                 session.extend(GraphDef.FromString(entry.file(name, ".pb").read_bytes()), layout.prefix, layout.links)

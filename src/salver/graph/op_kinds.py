@@ -5,10 +5,8 @@ def ops(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-# Where a network spends its time.
-HEAVY = ops("""
-    BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropInput Conv3D DepthwiseConv2dNative Einsum MatMul
-""")
+MATRIX_PRODUCTS = ops("BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum MatMul")
+HEAVY = MATRIX_PRODUCTS | ops("Conv2D Conv2DBackpropInput Conv3D DepthwiseConv2dNative")  # where a network spends time
 SHAPE_READERS = ops("Rank Shape ShapeN Size")
 FORWARDERS = ops("Identity PreventGradient Snapshot StopGradient")
 # Each element of the result comes from the same element of the inputs, after broadcasting.

@@ -8,7 +8,7 @@ from salver.errors import InvalidArgument
 from salver.graph.bounds import is_bounded, is_open_ended
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node
-from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS
+from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS, MATRIX_PRODUCTS
 from salver.graph.rows.proof import keeps_rows_apart
 from salver.savedmodel.signatures import Signature
 
@@ -46,6 +46,7 @@ class GraphTraits:
     forgets: bool = False  # keeps nothing of its inputs once a run has ended
     calls_python: bool = False  # outside any branch or loop
     dense: bool = False  # has matrix products or convolutions
+    streams_weights: bool = False  # has only the former, which read all their weights however few the rows
     decodes_images: bool = False
     parses_examples: bool = True
     # The shapes that the graph states for its inputs, if requests that fit them can share a run.
@@ -77,6 +78,7 @@ def _traits(graph: FlatGraph, signature: Signature) -> GraphTraits:
         forgets=not writes_state and not is_open_ended(graph),  # an open-ended op may share its inputs among runs
         calls_python=any("PyFunc" in node.op for node in graph.nodes),
         dense=any(node.op in HEAVY for node in graph.nodes),
+        streams_weights=not ops.isdisjoint(MATRIX_PRODUCTS) and ops.isdisjoint(HEAVY - MATRIX_PRODUCTS),
         decodes_images=not ops.isdisjoint(IMAGE_DECODERS),
         parses_examples=not ops.isdisjoint(EXAMPLE_PARSERS),
         row_shapes={alias: feed.shape for alias, feed in graph.feeds.items()} if apart else None,

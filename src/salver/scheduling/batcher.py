@@ -5,6 +5,7 @@ where the graph is proved to keep rows apart. Under BatchingRules any may be, so
 """
 
 from collections.abc import Iterable
+from itertools import islice
 from time import monotonic
 
 from salver.engines.plan import Plan, Tensors
@@ -15,6 +16,7 @@ from salver.scheduling.merging import blank_rows, cut, first_row_repeated, join,
 from salver.telemetry.trace_context import record_run
 
 LONGEST_MERGED_RUN = 0.025  # seconds
+_LONGEST_STREAMING_RUN, _LOOK_AHEAD = 0.25, 32  # in seconds if its requests ran apart, and in requests
 _PROBE_SECONDS = 10.0
 
 
@@ -36,6 +38,25 @@ def next_batch(jobs: Iterable[Job], most: int = 0) -> list[Job]:
             break
         batch.append(job)
     return batch
+
+
+def next_of_a_kind(jobs: Iterable[Job], most: int, now: float) -> list[Job]:
+    """As `next_batch`, for a graph that streams its weights, which several short texts then share.
+
+    Such runs are longer, and texts of one length seldom come in a row. So those a little way behind may join.
+    """
+    first, *others = islice(jobs, _LOOK_AHEAD)
+    batch, seconds, room = [first], first.shape.seconds, _room_for(first, now)
+    for job in others:
+        if job.group is first.group and len(batch) < most:
+            if (seconds := seconds + job.shape.seconds) >= (room := min(room, _room_for(job, now))):
+                break
+            batch.append(job)
+    return batch
+
+
+def _room_for(job: Job, now: float) -> float:
+    return _LONGEST_STREAMING_RUN if job.deadline is None else min(_LONGEST_STREAMING_RUN, (job.deadline - now) / 2)
 
 
 def execute(jobs: list[Job], crowded: bool) -> list[Run]:

@@ -9,14 +9,17 @@ A job under BatchingRules is never deferred. It waits with its group, until they
 
 import math
 from collections import Counter, OrderedDict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 
 from salver.engines.plan import Plan
 from salver.errors import Unavailable
 from salver.scheduling.admission import DEFERRED_TURN, Backlog, Claim, Overflow, patience_of
-from salver.scheduling.batcher import next_batch
+from salver.scheduling.batcher import next_batch, next_of_a_kind
 from salver.scheduling.jobs import Group, Job
+
+_LONG_RUN = 0.002  # seconds; many shorter runs fit an ordinary batch
 
 
 @dataclass(slots=True, eq=False)
@@ -96,7 +99,7 @@ class JobQueue:
             deferred = bool(self._deferred) and (not self._fresh or self._overtaken == DEFERRED_TURN - 1)
             self._overtaken = self._overtaken + 1 if self._deferred and not deferred else 0
             line = self._deferred if deferred else self._fresh
-            for job in next_batch(line, math.ceil(len(line) / sharers)):
+            for job in _next_share(line, math.ceil(len(line) / sharers), now):
                 backlog.remove(claim := line.pop(job), deferred)
                 if job.deadline is None or backlog.is_worth_starting(claim, job.deadline - now):
                     batch.append(job)
@@ -138,3 +141,10 @@ class JobQueue:
             if patience_of(job.deadline, now) > wait:
                 claim = self._deferred[job] = self._fresh.pop(job)
                 self._backlog.defer(claim)
+
+
+def _next_share(line: Collection[Job], most: int, now: float) -> list[Job]:
+    first = next(iter(line))
+    if first.group is not None and first.shape.seconds > _LONG_RUN and first.shape.plan.traits.streams_weights:
+        return next_of_a_kind(line, most, now)
+    return next_batch(line, most)

@@ -37,7 +37,7 @@ class AcceleratedSignature:
     ) -> None:
         """`settings` is for a lone caller (False) and for a crowd (True); it lacks one where TensorFlow is faster."""
         assert verdict.layout is not None
-        self.engine, self._core, self._settings, self._layout = engine, core, settings, verdict.layout
+        self.engine, self._core, self.settings, self._layout = engine, core, settings, verdict.layout
         self._long = min((timing.cpu_seconds for timing in verdict.timings), default=0) > _LONG_RUN
         self._steps = lru_cache(_MAX_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
         self._shapes = Shapes()
@@ -47,7 +47,7 @@ class AcceleratedSignature:
         self.on_mismatch: Callable[[str], None] | None = None
 
     def run(self, plan: Plan, inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
-        if (threads := self._settings.get(crowded)) is None:
+        if (threads := self.settings.get(crowded)) is None:
             return None
         around = Threads.ONE if plan.traits.bounded else Threads.POOL
         try:
@@ -57,7 +57,7 @@ class AcceleratedSignature:
                 return None
             shape = self._shape_of(given, threads)
             if shape.agrees is None:
-                return self._answer_new_shape(plan, given, shape, crowded, timeout)
+                return self._answer_new_shape(plan, given, shape, threads, crowded, timeout)
             if not shape.agrees or (results := self._run_core(shape.static or self._core, arrays, threads)) is None:
                 return None
             known = split.after(given, results, around, timeout)
@@ -88,7 +88,7 @@ class AcceleratedSignature:
         if not self._core.accepts(split.core_inputs(given)):
             return None
         reference = comparison.reference(given)
-        for threads in self._settings.values():
+        for threads in self.settings.values():
             if not self._try(plan, self._shape_of(given, threads), threads, reference):
                 return None
         return Examined(inputs, reference, not comparison.copy_differs(outputs, reference))
@@ -96,7 +96,7 @@ class AcceleratedSignature:
     def compile_for(self, plan: Plan, inputs: Tensors) -> None:
         """Now, as if this request's shape had proved hot."""
         given = self._steps(plan)[0].before(inputs, plan.choice.crowded)
-        for threads in set(self._settings.values()):
+        for threads in set(self.settings.values()):
             with suppress(SalverError, RuntimeError):
                 self._compile_static(plan, self._shape_of(given, threads), threads, given)
 
@@ -125,7 +125,7 @@ class AcceleratedSignature:
         return core.run(arrays, threads, self._long and threads is Threads.ONE)
 
     def _answer_new_shape(
-        self, plan: Plan, given: Known, shape: Shape, crowded: bool, timeout: float | None
+        self, plan: Plan, given: Known, shape: Shape, threads: Threads, crowded: bool, timeout: float | None
     ) -> dict[str, Array]:
         """TensorFlow answers, and only then is the engine tried: it checks shapes less, and a crash there is ours.
 
@@ -135,9 +135,7 @@ class AcceleratedSignature:
         reference = comparison.answer(given, plan.choice.crowded if crowded else plan.choice.alone, timeout)
         repeated, shape.seen = shape.seen, True
         if self._new_shapes.claim(urgent=repeated):
-            compare = partial(
-                self._reported, "a new shape", self._try_on_varied_input, plan, shape, self._settings[crowded]
-            )
+            compare = partial(self._reported, "a new shape", self._try_on_varied_input, plan, shape, threads)
             if timeout is not None and timeout < _COST_OF_A_COMPARISON * (monotonic() - started):
                 self._new_shapes.spend_later(lambda: partial(compare, _copy(reference)))
             else:

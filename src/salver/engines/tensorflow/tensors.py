@@ -22,6 +22,8 @@ _ALL_MEMORY = memoryview((ctypes.c_ubyte * sys.maxsize).from_address(0))
 # A TF_TString (ctstring_internal.h). The low two bits of its first byte are 0 when the text follows in place, and
 # the other six then hold its length.
 _STRING_CELL = np.dtype("V24")
+_SHORT, _MAX_PACKED_STRINGS = 22, 2048  # a cell also has its length, and a NUL
+_TIMES_FOUR = bytes(4 * size % 256 for size in range(256))
 _VIEW = 3  # in those two bits, when the text lies elsewhere and is not the cell's to free
 _MAX_LENT_STRINGS = 1 << 14  # joining takes 80 bytes of scratch memory for each
 _SURELY_HELD_BYTES, _STRING_OVERHEAD = 1 << 20, 160
@@ -40,6 +42,10 @@ def to_native(array: Array, dtype: DType, forgotten: bool = False) -> tuple[Poin
     """
     dims = _packed_dims(array.shape)
     if dtype is STRING:
+        if (cells := _short_strings(array)) is not None:
+            tensor, address = _allocate(STRING, dims, array.ndim, len(cells))
+            ctypes.memmove(address, cells, len(cells))
+            return tensor, None
         try:
             lent = forgotten and 0 < array.size <= _MAX_LENT_STRINGS
             return _lent_strings(array, dims) if lent else _owned_strings(array), None
@@ -69,6 +75,29 @@ def _packed_dims(shape: tuple[int, ...]) -> bytes:
     if len(shape) > MAX_RANK or math.prod(filter(None, shape)) >= _MAX_ELEMENTS:
         raise InvalidArgument(f"A tensor of shape {shape_text(shape[:MAX_RANK])} is too large, or of too high a rank.")
     return struct.pack(f"{len(shape)}q", *shape)
+
+
+def _short_strings(array: Array) -> bytes | None:
+    """Their cells, if each holds its own text, as names and ids do. A Pascal string is nearly such a cell."""
+    if not 0 < array.size <= _MAX_PACKED_STRINGS:
+        return None
+    elements = array.ravel().tolist()
+    try:
+        if len(elements[0]) > _SHORT:
+            return None
+        cells = bytearray(_pascal_strings(len(elements)).pack(*elements))
+    except (struct.error, TypeError):
+        return None
+    sizes = cells[:: _STRING_CELL.itemsize]
+    if _SHORT + 1 in sizes:  # which is what any longer one was cut to
+        return None
+    cells[:: _STRING_CELL.itemsize] = sizes.translate(_TIMES_FOUR)
+    return bytes(cells)
+
+
+@lru_cache(maxsize=64)
+def _pascal_strings(count: int) -> struct.Struct:
+    return struct.Struct(f"{_STRING_CELL.itemsize}p" * count)
 
 
 def _lent_strings(array: Array, dims: bytes) -> Pointer:

@@ -1,6 +1,7 @@
 """A REST predict request, in row form (`instances`) or columnar form (`inputs`). This is the plain path."""
 
 from collections.abc import Collection, Iterator, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from salver.errors import InvalidArgument, SalverError, clip, listing
@@ -96,9 +97,14 @@ def _all_at_once(rows: list[Any], only: str | None, expected: Expected) -> dict[
 def _as_columns(rows: list[Any], expected: Expected) -> dict[str, list[Any]]:
     names = rows[0].keys()
     fitting = set(expected.required) <= names <= expected.dtypes.keys()
-    if not (names and fitting and all(_is_named(row) and row.keys() == names for row in rows)):
+    if not (names and fitting) or set(map(type, rows)) != {dict} or set(map(len, rows)) != {len(names)}:
         raise InvalidArgument
-    return {alias: [row[alias] for row in rows] for alias in names}
+    if names == {"b64"} and any(map(is_b64, rows)):
+        raise InvalidArgument
+    try:
+        return {alias: [*map(itemgetter(alias), rows)] for alias in names}
+    except KeyError:
+        raise InvalidArgument from None
 
 
 def _suspects(rows: list[Any], only: str | None, expected: Expected) -> Iterator[tuple[int, Any]]:

@@ -1,5 +1,6 @@
 """One JSON value to one array. The dtype comes from the signature, and the shape from the JSON alone."""
 
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -28,6 +29,9 @@ def json_shape(value: Any) -> tuple[int, ...]:
 
 
 def to_array(value: Any, dtype: DType) -> Array:
+    if dtype is STRING and type(value) is list:
+        with suppress(TypeError, UnicodeEncodeError):  # the commonest: a flat list of text
+            return string_array([*map(str.encode, value)])
     shape = json_shape(value)
     elements = _sound_elements(value, shape, dtype)
     if elements is None:
