@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from salver.engines.backend import Threads
-from salver.engines.settings import EngineSettings, cpu_quota
+from salver.engines.settings import EngineSettings
 from salver.errors import InvalidArgument, SalverError, Unavailable
 from salver.formats.loaded import open_model
+from salver.system.cpu import cpu_quota
 from salver.wire.dtypes import string_array
 from tests.support.modules import floats, save_functions
 from tests.support.paths import ASSORTED

@@ -4,11 +4,11 @@ import pytest
 
 from salver.cli.main import main as salver
 from salver.cli.model_server import main as model_server
-from salver.engines.settings import usable_cpus
 from salver.errors import SalverError
 from salver.server.config.arguments import parse_arguments
 from salver.server.config.flags import FLAGS, GROUPS, NO_EFFECT, Program
 from salver.server.config.usage import flags_page
+from salver.system.cpu import usable_cpus
 from salver.transport import ALL_INTERFACES
 from salver.wire.proto.messages import ConfigProto
 from tests.server.support import settings_for

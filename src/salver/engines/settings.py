@@ -1,31 +1,11 @@
 """How models are loaded and run."""
 
-import math
-import os
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 from salver.savedmodel.reader import SERVE_TAGS
-from salver.system.memory import CGROUP
+from salver.system.cpu import usable_cpus
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.proto.messages import ConfigProto
-
-
-@cache
-def usable_cpus() -> int:
-    """The CPUs that this process may be scheduled on, or its container's quota if that is less."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cpus, cpu_quota(CGROUP) or cpus)
-
-
-def cpu_quota(cgroup: Path) -> int | None:
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, then v1
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
-            return math.ceil(quota / period) if quota > 0 else None
-    return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """TF Serving's request messages, run on a borrowed model. gRPC and warm-up files both speak in these."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple
 
 from salver.errors import InvalidArgument, SalverError, clip
@@ -18,16 +18,16 @@ from salver.wire.proto.tensors import from_proto
 
 
 async def predict(servable: Servable, request: PredictRequest, deadline: float | None) -> bytes:
-    signature, wanted = checked_names(servable, request)
+    signature, wanted = checked_names(servable, request, request.inputs)
     inputs = read_inputs(request, servable.model.settings.max_filled_bytes)
     outputs = await servable.predict(signature, inputs, wanted, deadline)
     return results.predict_response(outputs, results.model_spec(servable.name, servable.version, signature))
 
 
-def checked_names(servable: Servable, request: PredictRequest) -> tuple[str, list[str]]:
+def checked_names(servable: Servable, request: PredictRequest, inputs: Collection[str]) -> tuple[str, list[str]]:
     """The signature and the output filter. Names are checked first, so that no stray tensor is filled in."""
     signature, wanted = request.model_spec.signature_name or DEFAULT_SIGNATURE, request.output_filter[:]
-    servable.model.plan(signature, request.inputs, wanted)
+    servable.model.plan(signature, inputs, wanted)
     return signature, wanted
 
 
@@ -44,20 +44,16 @@ def _named_tensor(alias: str, proto: TensorProto, allowance: Allowance) -> Array
         raise type(error)(f"Input '{clip(alias)}': {error}") from None
 
 
-async def classify(servable: Servable, request: ExamplesRequestView, deadline: float | None) -> bytes:
-    signature, examples = request.model_spec.signature_name or DEFAULT_SIGNATURE, _examples(servable, request)
-    del request  # it holds another copy of them
-    classes = await servable.classify(signature, examples, deadline)
-    spec = results.model_spec(servable.name, servable.version, signature)
-    return results.examples_response(await _result(classes), spec)
+def _head_call(
+    method: Callable[[Servable, str, Array, float | None], Awaitable[Classes | Array]],
+) -> Callable[[Servable, ExamplesRequestView, float | None], Awaitable[bytes]]:
+    async def call(servable: Servable, request: ExamplesRequestView, deadline: float | None) -> bytes:
+        signature, examples = request.model_spec.signature_name or DEFAULT_SIGNATURE, _examples(servable, request)
+        del request  # it holds another copy of them
+        result = await _result(await method(servable, signature, examples, deadline))
+        return results.examples_response(result, results.model_spec(servable.name, servable.version, signature))
 
-
-async def regress(servable: Servable, request: ExamplesRequestView, deadline: float | None) -> bytes:
-    signature, examples = request.model_spec.signature_name or DEFAULT_SIGNATURE, _examples(servable, request)
-    del request  # it holds another copy of them
-    values = await servable.regress(signature, examples, deadline)
-    spec = results.model_spec(servable.name, servable.version, signature)
-    return results.examples_response(await _result(values), spec)
+    return call
 
 
 async def multi_inference(servable: Servable, request: MultiInferenceRequestView, deadline: float | None) -> bytes:
@@ -96,7 +92,7 @@ class CallKind(NamedTuple):
 
 CALLS = {
     "Predict": CallKind(PredictRequest, predict, "predict_log"),
-    "Classify": CallKind(ExamplesRequestView, classify, "classify_log"),
-    "Regress": CallKind(ExamplesRequestView, regress, "regress_log"),
+    "Classify": CallKind(ExamplesRequestView, _head_call(Servable.classify), "classify_log"),
+    "Regress": CallKind(ExamplesRequestView, _head_call(Servable.regress), "regress_log"),
     "MultiInference": CallKind(MultiInferenceRequestView, multi_inference, "multi_inference_log"),
 }

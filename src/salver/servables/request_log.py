@@ -21,7 +21,7 @@ from salver.wire.dtypes import bytes_in
 from salver.wire.proto import results
 from salver.wire.proto.fields import field
 from salver.wire.proto.messages import LoggingConfig, LogMetadata, ModelConfig, ModelSpec, PredictionLog, SamplingConfig
-from salver.wire.proto.tensors import tensor_map
+from salver.wire.proto.tensors import Piece, tensor_map
 
 MAX_PENDING_BYTES = 64 << 20  # for each model
 _ENTRY_BYTES = 1024  # what a pending request costs beside its tensors
@@ -152,7 +152,7 @@ def prediction_log(servable: Servable, exchange: Exchange, when: float, sampling
 
 
 def _predict(servable: Servable, exchange: Exchange, spec: bytes) -> tuple[bytes, bytes]:
-    pieces = [field(1, spec)]
+    pieces: list[Piece] = [field(1, spec)]
     for alias, array in exchange.inputs.items():  # as `tf.make_tensor_proto` writes them
         pieces += tensor_map(2, {alias: array}, content=not array.dtype.hasobject)
     if len(exchange.outputs) < len(servable.model.signatures[exchange.signature].outputs):

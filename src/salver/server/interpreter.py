@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from salver.engines.settings import usable_cpus
+from salver.system.cpu import usable_cpus
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 

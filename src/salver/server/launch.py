@@ -1,9 +1,13 @@
 """What `salver serve` and `tensorflow_model_server` share, once each has read its command line."""
 
 import os
+from contextlib import nullcontext
+from importlib import import_module
 
 from salver.server.config.arguments import Arguments
+from salver.server.interpreter import limit_arenas
 from salver.server.logs import start_logging
+from salver.server.preloading import loading_tensorflow
 from salver.server.signals import exit_at_a_signal
 
 
@@ -18,8 +22,11 @@ def launch(arguments: Arguments, path: str | None = None) -> int:
         return 0
     exit_at_a_signal()
     start_logging()
-    from salver.server.config.configure import configure
-    from salver.server.process import serve
+    limit_arenas()
+    with loading_tensorflow() if arguments["workers"] == 1 and not arguments["prefer_tflite_model"] else nullcontext():
+        from salver.server.config.configure import configure
+        from salver.server.process import serve
 
+        import_module("salver.server.instance")
     serve(configure(arguments, path, os.environ))
     return 0

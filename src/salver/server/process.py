@@ -14,7 +14,6 @@ from salver.log import log
 from salver.server.config.flags import Program
 from salver.server.config.settings import ServerSettings, with_stored_edits
 from salver.server.config_polling import follow_config_file
-from salver.server.interpreter import limit_arenas
 from salver.server.signals import STOP_SIGNALS, exit_now
 from salver.transport import ALL_INTERFACES
 from salver.transport.ports import address, reserved
@@ -34,7 +33,6 @@ class Server(Protocol):
 
 def serve(settings: ServerSettings) -> None:
     """Returns after a signal, and raises if the server cannot start. Either way, follow it with `exit_now`."""
-    limit_arenas()
     uvloop.new_event_loop().run_until_complete(_serve(with_stored_edits(settings)))
 
 

@@ -16,7 +16,7 @@ from salver.serving.service import Service
 from salver.system.background import to_the_end
 from salver.wire.dtypes import FLOAT32, Array
 from salver.wire.proto import messages
-from salver.wire.proto.request_templates import RequestTemplates
+from salver.wire.proto.request_templates import RequestTemplates, without_blocks
 from salver.wire.proto.results import model_spec, predict_response
 
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
@@ -52,15 +52,17 @@ class TfServingGrpc:
             (selector, signature, wanted), inputs = known
             call.model = selector.name
         else:
-            request = await self._parsed(messages.PredictRequest, data, call)
+            # Parsing would copy a large request twice.
+            rest, inputs = (len(data) > _LARGE_BYTES and without_blocks(data)) or (data, {})
+            request = await self._parsed(messages.PredictRequest, rest, call)
             selector = self._selector(request, call)
         with self._service.catalog.choose(selector) as servable:
             call.version = servable.version
             if not known:
-                signature, wanted = calls.checked_names(servable, request)
-                inputs = await self._inputs(request, len(data), call)
+                signature, wanted = calls.checked_names(servable, request, inputs or request.inputs)
+                inputs = inputs or await self._inputs(request, len(data), call)
                 self._templates.learn(data, inputs, (selector, signature, wanted))
-                del request, data  # each holds another copy of the tensors
+                del request, data, rest  # each holds another copy of the tensors
             outputs = await servable.predict(signature, inputs, wanted, call.deadline)
         spec, content = model_spec(servable.name, servable.version, signature), self._settings.reply_with_tensor_content
         for array in outputs.values():

@@ -14,7 +14,7 @@ from salver.wire.dtypes import BY_NUMPY, STRING, Array
 from salver.wire.proto import messages
 from salver.wire.proto.fields import field
 from salver.wire.proto.replies import read_prediction
-from salver.wire.proto.tensors import tensor_map
+from salver.wire.proto.tensors import Piece, tensor_map
 
 PREDICTION = "/tensorflow.serving.PredictionService/"
 _MODELS = "/tensorflow.serving.ModelService/"
@@ -38,7 +38,7 @@ class GrpcProtocol(Protocol):
     def predict(
         self, target: Target, signature: str, feeds: Mapping[str, Array], outputs: Sequence[str]
     ) -> Request[Answer]:
-        pieces = [model_spec_field(target, signature), *(field(3, alias.encode()) for alias in outputs)]
+        pieces: list[Piece] = [model_spec_field(target, signature), *(field(3, alias.encode()) for alias in outputs)]
         for alias, array in feeds.items():
             pieces += tensor_map(2, {alias: array}, content=BY_NUMPY[array.dtype] is not STRING)
         return Request(PREDICTION + "Predict", b"".join(pieces), _read_answer)

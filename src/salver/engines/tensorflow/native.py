@@ -6,10 +6,10 @@ The C API kills the process on a bad argument, so callers validate first.
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -91,15 +91,25 @@ _RESTORE_DENORMALS = "_ZN3tsl4port31ScopedRestoreFlushDenormalStateD1Ev"
 _MAX_MESSAGE_CHARS = 2000
 
 
-@cache
-def api() -> SimpleNamespace:
-    """The functions above, by their names without `TF_`, and those of the C++ symbols."""
+def _library_path() -> str:
     spec = find_spec("tensorflow")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("No module named 'tensorflow'", name="tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     name = "libtensorflow_cc.2.dylib" if sys.platform == "darwin" else "libtensorflow_cc.so.2"
-    path = str(Path(spec.origin).with_name(name))
+    return str(Path(spec.origin).with_name(name))
+
+
+def library_loader() -> Callable[[], object]:
+    """It may be called on any thread. ctypes would hold the GIL, and bind all of the library's 380,000 functions."""
+    return partial(ctypes.CDLL(None).dlopen, os.fsencode(_library_path()), os.RTLD_LAZY)
+
+
+@cache
+def api() -> SimpleNamespace:
+    """The functions above, by their names without `TF_`, and those of the C++ symbols."""
+    library_loader()()
+    path = _library_path()
     releasing, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
     functions = SimpleNamespace(
         cap_threads=holding[_CAP_THREADS],

@@ -16,8 +16,8 @@ class TfliteFormat(Format):
         return settings.prefer_tflite and self.recognizes(folder)
 
     def load(self, folder: Path, settings: "EngineSettings") -> Opened:
-        from salver.engines.settings import usable_cpus
         from salver.formats.tflite.interpreter import TfliteModel
+        from salver.system.cpu import usable_cpus
 
         model = TfliteModel(folder / "model.tflite", settings.tflite_interpreters or usable_cpus())
         return Opened(model, model.signature_defs, dict.fromkeys(model.signature_defs, model.traits))

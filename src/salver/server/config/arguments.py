@@ -96,6 +96,8 @@ def _value(flag: Flag, text: str) -> Value | None:
         return _BOOLEANS.get(text.lower())
     if isinstance(flag.default, str):
         return text if text in flag.choices or not flag.choices else None
+    if text.lower() in flag.words:
+        return text.lower()
     try:
         number = type(flag.default)(text)
     except ValueError:
@@ -107,4 +109,4 @@ def _expected(flag: Flag) -> str:
     if flag.choices or isinstance(flag.default, bool):
         return f"give {' or '.join(flag.choices or ('true', 'false'))}"
     kind, (least, most) = "a whole number" if isinstance(flag.default, int) else "a number", flag.limits
-    return f"give {kind}" if most >= 2**32 else f"give {kind} from {least} to {most}"
+    return " or ".join([f"give {kind}" if most >= 2**32 else f"give {kind} from {least} to {most}", *flag.words])

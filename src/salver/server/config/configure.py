@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from salver.api.settings import DEFAULT_METRICS_PATH, ApiSettings
@@ -17,6 +18,7 @@ from salver.server.config.memory_limits import grpc_request_bytes, spare_memory,
 from salver.server.config.models import config_origin, first_config
 from salver.server.config.serving_flags import serving_settings
 from salver.server.config.settings import ServerSettings
+from salver.server.config.worker_count import auto_workers
 from salver.telemetry.trace_endpoint import traces_url
 from salver.transport.channel_arguments import ChannelArguments, read_channel_arguments
 from salver.transport.settings import NetworkSettings
@@ -32,11 +34,14 @@ def configure(arguments: Arguments, path: str | None, environment: Mapping[str, 
     for flag in GROUPS[NO_EFFECT]:
         if flag.name in arguments.given:
             log.warning("--%s is ignored. %s", flag.name, flag.help)
+    models = first_config(arguments, path, environment)
+    if arguments["workers"] == "auto":
+        count = auto_workers(models, serving_settings(_with_workers(arguments, 1)).engines.tags)
+        arguments = _with_workers(arguments, count)
     spare = spare_memory(arguments["workers"])
     grpc_bytes, arguments = grpc_request_bytes(arguments, spare), with_size_limits(arguments, spare)
     network, serving = _network(arguments), serving_settings(arguments)
     api = _api(arguments, network.channel, grpc_bytes, environment)
-    models = first_config(arguments, path, environment)
     return ServerSettings(
         arguments.program,
         network,
@@ -48,6 +53,10 @@ def configure(arguments: Arguments, path: str | None, environment: Mapping[str, 
         max(0, arguments["model_config_file_poll_wait_seconds"]),
         arguments["workers"],
     )
+
+
+def _with_workers(arguments: Arguments, count: int) -> Arguments:
+    return replace(arguments, given=arguments.given | {"workers": count})
 
 
 def _network(arguments: Arguments) -> NetworkSettings:

@@ -23,6 +23,7 @@ class Flag:
     serve_default: Value | None = None  # where `salver serve` departs from upstream
     ours: bool = False  # TF Serving has no such flag
     choices: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()  # what may stand in place of a number
     limits: tuple[float, float] = (-(2**63), 2**63 - 1)
     repeats: bool = False  # each use adds to a comma-separated list
     memory_parts: int = 0  # if set, the default is no more than the spare memory divided by this
@@ -115,7 +116,8 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
     "Speed": (
         Flag("engine", "auto", "What runs the models: auto races tensorflow against openvino.",
              ours=True, choices=ENGINE_SETTINGS),
-        Flag("workers", 1, "Processes that share the ports. Each loads every model.", ours=True, limits=(1, 1024)),
+        Flag("workers", 1, "Processes that share the ports, or auto. Each loads every model.", ours=True,
+             words=("auto",), limits=(1, 1024)),
         Flag("merge_requests", True, "Run waiting requests as one, where that cannot change an answer.", ours=True),
         Flag("enable_batching", False, "Batch requests as TF Serving does."),
         Flag("batching_parameters_file", "", "BatchingParameters for --enable_batching."),

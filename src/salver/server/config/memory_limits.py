@@ -3,9 +3,9 @@
 import resource
 from dataclasses import replace
 
-from salver.engines.settings import usable_cpus
 from salver.server.config.arguments import Arguments
 from salver.server.config.flags import FLAGS
+from salver.system.cpu import usable_cpus
 from salver.system.memory import system_memory
 
 _OWN_BYTES = 512 << 20  # Python and TensorFlow, before any model

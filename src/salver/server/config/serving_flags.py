@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from salver.engines.settings import EngineSettings, usable_cpus
+from salver.engines.settings import EngineSettings
 from salver.errors import InvalidArgument, listing
 from salver.lifecycle.config_files import read_config
 from salver.lifecycle.settings import ServingSettings
@@ -11,6 +11,7 @@ from salver.log import log
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.server.config.arguments import Arguments
 from salver.server.config.tensorflow_protos import whole
+from salver.system.cpu import usable_cpus
 from salver.wire.proto.messages import (
     BatchingParameters,
     ConfigProto,

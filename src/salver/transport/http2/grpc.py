@@ -38,6 +38,7 @@ _WRONG_PORT_HTTP1 = (
 )
 _WRONG_PORT_HEADERS = encode_headers([(b":status", b"415"), (b"content-type", b"application/json")])
 _SMALL_COMPRESSED_BYTES = 1024  # this inflates to 1 MB at most, which is quick enough for the event loop
+_LARGE_REPLY_BYTES = 256 << 10
 _MAX_UNSENT_BYTES = 1 << 20  # of a stream's replies; only reflection and health checks stream
 
 
@@ -45,10 +46,14 @@ def frame(message: bytes) -> bytes:
     return PREFIX.pack(0, len(message)) + message
 
 
+def _require_one_message(start: bytes, size: int) -> None:
+    if size < PREFIX.size or PREFIX.unpack_from(start)[1] != size - PREFIX.size:
+        raise InvalidArgument("The call must hold exactly one whole gRPC message.")
+
+
 def unframe(body: bytes, encoding: bytes, max_inflated_bytes: int) -> bytes:
     """The one message in `body`."""
-    if len(body) < PREFIX.size or PREFIX.unpack_from(body)[1] != len(body) - PREFIX.size:
-        raise InvalidArgument("The call must hold exactly one whole gRPC message.")
+    _require_one_message(body, len(body))
     if not body[0]:
         return body[PREFIX.size :]
     if encoding not in (b"gzip", b"deflate"):
@@ -176,12 +181,11 @@ class _UnaryCall(_Call):
         try:
             if self._size - PREFIX.size > self._limit.bytes:
                 raise self._limit.error()
-            data = b"".join(self._chunks)
-            self._chunks.clear()
-            data = await self._inflated(data) if data and data[0] else unframe(data, b"", 0)
+            compressed = self._size and self._chunks[0][0]
+            data = await self._inflated(self._taken(0)) if compressed else self._message()
             answering = self._methods.answer(data, self._call)
             del data
-            reply = frame(await answering)
+            reply = await answering
         except Unavailable as error:
             if isinstance(error, LoopOverflow) and self._work is None:  # so its read is still being parsed
                 self._streams.shed = self._streams.shed or []
@@ -189,7 +193,23 @@ class _UnaryCall(_Call):
         except (SalverError, MemoryError) as error:
             self._end(_status(as_salver_error(error)))
         else:
-            self._streams.send(self._stream, _START, reply, _OK)
+            self._send(reply)
+
+    def _taken(self, start: int) -> bytes:
+        chunks, self._chunks = self._chunks, []
+        chunks[0] = chunks[0][start:]
+        return b"".join(chunks)
+
+    def _message(self) -> bytes:
+        """The prefix is cut from the first chunk, which spares a copy of the whole."""
+        _require_one_message(self._chunks[0], self._size)
+        return self._taken(PREFIX.size)
+
+    def _send(self, reply: bytes) -> None:
+        if len(reply) < _LARGE_REPLY_BYTES:
+            return self._streams.send(self._stream, _START, frame(reply), _OK)
+        self._streams.send(self._stream, _START, PREFIX.pack(0, len(reply)))  # likewise
+        return self._streams.send(self._stream, data=reply, trailers=_OK)
 
     def _refuse(self, trailers: bytes) -> None:
         pause = self._streams.connection.capacity.pacer.pause_for(DECODED_REFUSAL_SECONDS)

@@ -98,8 +98,10 @@ class Streams:
                 continue
             data, stream.unsent = stream.unsent[:size], stream.unsent[size:] or _NOTHING
             self._window, stream.window = self._window - size, stream.window - size
-            starts = range(0, size, MAX_FRAME_BYTES)
-            frames = b"".join([frame(h2.DATA, 0, stream.id, data[at : at + MAX_FRAME_BYTES]) for at in starts])
+            parts = [data[at : at + MAX_FRAME_BYTES] for at in range(0, size, MAX_FRAME_BYTES)]
+            frames = b"".join(
+                [each for part in parts for each in (_head(len(part) << 8 | h2.DATA, 0, stream.id), part)]
+            )
             if stream.unsent:
                 self._ready[stream.id] = stream
             if stream.unsent or stream.trailers is None:

@@ -67,7 +67,7 @@ class FastPredictBody:
 
     def tensors(self, expected: Expected) -> dict[str, Array]:
         """simdjson flattens ragged lists without a word, so the brackets and commas must be those of the shapes."""
-        body, value = self._body, self._value
+        body, value, self._value = self._body, self._value, None  # so that the parser is free once this returns
         try:
             if type(value) is simdjson.Array and not isinstance(value[0], simdjson.Object):
                 [(alias, dtype)] = expected.dtypes.items()

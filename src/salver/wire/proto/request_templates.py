@@ -6,6 +6,7 @@ parsed, the next is recognised by the bytes around its numbers, and its arrays a
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from salver.wire.proto.tensors import Block, find_block
 
 Parsed = TypeVar("Parsed")
 _Template: TypeAlias = tuple[list[tuple[bytes, int]], list[Block], Parsed]  # first, the fixed bytes and their offsets
-_INPUT_TAG = 0x12
+_INPUT_TAG, _MOST_FIELDS = 0x12, 64
 _MAX_LENGTHS, _MAX_PER_LENGTH, _MAX_FIXED_BYTES = 256, 4, 4096
 
 
@@ -48,3 +49,20 @@ class RequestTemplates(Generic[Parsed]):
             gaps = zip([0, *(each.end for each in blocks)], [*(each.start for each in blocks), len(data)], strict=True)
             fixed, known = [(data[start:end], start) for start, end in gaps if start < end], self._of_length(len(data))
             known[:] = [(fixed, blocks, parsed), *known[: _MAX_PER_LENGTH - 1]]
+
+
+def without_blocks(data: bytes) -> tuple[bytes, dict[str, Array]] | None:
+    """A request less its inputs, and those as read-only views of it. None unless each is one block of numbers."""
+    try:
+        rest, blocks, position = [], [], 0
+        for tag, start, end in islice(read_fields(data, 0, len(data)), _MOST_FIELDS):
+            if tag == _INPUT_TAG:
+                blocks.append(find_block(data, start, end))
+            else:
+                rest.append(data[position:end])
+            position = end
+    except LookupError:
+        return None
+    inputs = {alias: np.ndarray(shape, dtype, data, at) for alias, shape, dtype, at, _ in filter(None, blocks)}
+    whole = position == len(data) and len(inputs) == len(blocks) and sum(map(len, rest)) <= _MAX_FIXED_BYTES
+    return (b"".join(rest), inputs) if whole else None

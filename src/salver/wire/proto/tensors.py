@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,11 +24,13 @@ from salver.wire.proto.fields import (
 )
 from salver.wire.proto.messages import TensorProto
 
+Piece: TypeAlias = bytes | memoryview
 _FIELD_NUMBERS = {descriptor.name: descriptor.number for descriptor in TensorProto.DESCRIPTOR.fields}
 # On the wire these fields are the array's own bytes.
 _BLOCK_FIELDS = frozenset({"float_val", "double_val", "scomplex_val", "dcomplex_val", "bool_val", "float8_val"})
 _COMPLEX_PARTS = {"scomplex_val": np.float32, "dcomplex_val": np.float64}
 _VALUES_AT_ONCE = 1 << 16  # as Python objects, while a large array is written
+_LARGE_BYTES = 256 << 10
 _ENTRY_TAGS = (0x0A, 0x12, 0x08, 0x12)  # of a map entry's key and value, and of that tensor's dtype and shape
 _LONGEST_LAYOUT = 512  # bytes of a dtype and a shape, which are cached
 
@@ -176,9 +178,9 @@ def to_bytes(array: Array, *, content: bool = False) -> bytes:
     return b"".join(_serialized(array, content))
 
 
-def tensor_map(number: int, arrays: Mapping[str, Array], *, content: bool = False) -> list[bytes]:
+def tensor_map(number: int, arrays: Mapping[str, Array], *, content: bool = False) -> list[Piece]:
     """The pieces of a serialized `map<string, TensorProto>` field, for the caller to join once."""
-    pieces: list[bytes] = []
+    pieces: list[Piece] = []
     for alias, array in arrays.items():
         head, values = _serialized(array, content)
         pieces += (_entry_head(number, alias, len(head) + len(values)), head, values)
@@ -191,10 +193,10 @@ def _entry_head(number: int, alias: str, tensor_length: int) -> bytes:
     return field_head(number, len(inside) + tensor_length) + inside
 
 
-def _serialized(array: Array, content: bool) -> tuple[bytes, bytes]:
+def _serialized(array: Array, content: bool) -> tuple[bytes, Piece]:
     dtype = BY_NUMPY[array.dtype]
     if content or dtype.field in _BLOCK_FIELDS:
-        block = _string_content(array.ravel().tolist()) if dtype is STRING else array.tobytes()
+        block = _string_content(array.ravel().tolist()) if dtype is STRING else _own_bytes(array)
         return _head(dtype, array.shape, "tensor_content" if content else dtype.field, len(block)), block
     flat = array.ravel()
     if len(flat) <= _VALUES_AT_ONCE:
@@ -204,6 +206,11 @@ def _serialized(array: Array, content: bool) -> tuple[bytes, bytes]:
         return _head(dtype, array.shape, dtype.field, 0), b"".join(parts)
     block = b"".join(map(packed_values, parts))
     return _head(dtype, array.shape, dtype.field, len(block)), block
+
+
+def _own_bytes(array: Array) -> Piece:
+    """A large array is not copied, since its pieces are about to be."""
+    return array.tobytes() if array.nbytes < _LARGE_BYTES else array.ravel().view(np.uint8).data
 
 
 def _typed_field(flat: Array, dtype: DType) -> bytes:
