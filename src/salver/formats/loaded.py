@@ -2,10 +2,12 @@
 
 import weakref
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 from salver.engines.backend import Threads
+from salver.engines.parsed_features import PastTheParser
 from salver.engines.plan import EngineChoice, Plan, Tensors
 from salver.engines.settings import EngineSettings
 from salver.errors import FailedPrecondition, clip, listing
@@ -13,7 +15,7 @@ from salver.formats.table import format_of
 from salver.formats.trials.probing import find_defect
 from salver.formats.trials.trial import trials_required, try_in_child
 from salver.graph.traits import GraphTraits
-from salver.savedmodel.signatures import Signature, callable_signatures
+from salver.savedmodel.signatures import Signature, TensorSpec, callable_signatures
 from salver.system.allocation_limit import room_to_load
 from salver.wire.dtypes import Array
 from salver.wire.proto.messages import SignatureDefMap
@@ -36,6 +38,7 @@ class LoadedModel:
         self.closed = False
         # Through a proxy, since a cycle would keep a model that nobody uses in memory.
         self._plans = lru_cache(_MAX_PLANS)(partial(LoadedModel._new_plan, weakref.proxy(self)))
+        self._column_plans = lru_cache(_MAX_PLANS)(partial(LoadedModel._new_column_plan, weakref.proxy(self)))
         self._joint_plans = lru_cache(_MAX_PLANS)(partial(LoadedModel._new_joint_plan, weakref.proxy(self)))
 
     def signature(self, name: str) -> Signature:
@@ -53,6 +56,20 @@ class LoadedModel:
     def joint_plan(self, names: Sequence[str]) -> Plan:
         """One run for several signatures. Its inputs and outputs go by their names in the graph."""
         return self._joint_plans(*names)
+
+    def column_plan(self, name: str, columns: Tensors, outputs: Sequence[str]) -> Plan:
+        """For examples that come as columns. Each choice of widths has its own, so no batch pads one to another."""
+        return self._column_plans(name, frozenset([(key, each.shape[1]) for key, each in columns.items()]), *outputs)
+
+    def _new_column_plan(self, name: str, widths: Collection[tuple[str, int]], *outputs: str) -> Plan:
+        traits, choice = self.traits[name], self.choices[name]
+        inputs = {key: TensorSpec(key, traits.parser_outputs[key].dtype.name, (-1, width)) for key, width in widths}
+        row_shapes = traits.row_shapes and {key: spec.shape for key, spec in inputs.items()}
+        return Plan(
+            PastTheParser(self.backend, traits.parser_outputs), Signature(inputs, self.signatures[name].outputs),
+            replace(traits, parses_examples=False, row_shapes=row_shapes, needs={}),
+            EngineChoice(choice.runtime, choice.alone, choice.crowded), inputs.keys(), outputs,
+        )  # fmt: skip
 
     def _new_plan(self, name: str, inputs: Collection[str], *outputs: str) -> Plan:
         return Plan(self.backend, self.signature(name), self.traits[name], self.choices[name], inputs, outputs)
@@ -81,6 +98,7 @@ class LoadedModel:
         self.closed = True
         self._plans.cache_clear()
         self._joint_plans.cache_clear()
+        self._column_plans.cache_clear()
         for choice in self.choices.values():
             choice.accelerator = choice.on_run = None
         self.backend.close()

@@ -26,19 +26,22 @@ def parsed_features(graph: FlatGraph) -> dict[str, FeatureSpec]:
     return dict(sorted(features.items()))
 
 
+def keys_of(node: Node) -> tuple[list[str], list[str], list[str]]:
+    """The names of a parser's sparse, dense and ragged features. One that is computed is empty, or left out."""
+    if node.op == "ParseExampleV2":
+        return _strings(node.inputs[2].node), _strings(node.inputs[3].node), _strings(node.inputs[4].node)
+    if node.op == "ParseExample":
+        sparse_count, dense_count = (len(node.attr(name).list.type) for name in ("sparse_types", "Tdense"))
+        keys = [next(iter(_strings(key.node)), "") for key in node.inputs[2 : 2 + sparse_count + dense_count]]
+        return keys[:sparse_count], keys[sparse_count:], []
+    sparse, dense = (node.attr(name).list.s for name in ("sparse_keys", "dense_keys"))
+    return [key.decode(errors="replace") for key in sparse], [key.decode(errors="replace") for key in dense], []
+
+
 def _features(node: Node) -> Iterator[tuple[str, FeatureSpec]]:
     dense_types, sparse_types = node.attr("Tdense").list.type, node.attr("sparse_types").list.type
-    inputs, sparse_count, dense_count = node.inputs, len(sparse_types), len(dense_types)
-    if node.op == "ParseExampleV2":
-        sparse_keys, dense_keys, ragged_keys = (_strings(inputs[index].node) for index in (2, 3, 4))
-        yield from _any_length(ragged_keys, node.attr("ragged_value_types").list.type)
-    elif node.op == "ParseExample":
-        keys = [next(iter(_strings(key.node)), "") for key in inputs[2 : 2 + sparse_count + dense_count]]
-        sparse_keys, dense_keys = keys[:sparse_count], keys[sparse_count:]
-    else:
-        sparse_keys, dense_keys = (
-            [key.decode(errors="replace") for key in node.attr(name).list.s] for name in ("sparse_keys", "dense_keys")
-        )
+    inputs, dense_count, (sparse_keys, dense_keys, ragged_keys) = node.inputs, len(dense_types), keys_of(node)
+    yield from _any_length(ragged_keys, node.attr("ragged_value_types").list.type)
     yield from _any_length(sparse_keys, sparse_types)
     defaults = inputs[len(inputs) - dense_count :]
     shapes = map(shape_of, node.attr("dense_shapes").list.shape)

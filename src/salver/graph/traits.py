@@ -9,6 +9,7 @@ from salver.graph.bounds import is_bounded, is_open_ended
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node
 from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS, MATRIX_PRODUCTS
+from salver.graph.parser_outputs import ParsedFeature, parser_outputs
 from salver.graph.rows.proof import keeps_rows_apart
 from salver.savedmodel.signatures import Signature
 
@@ -53,6 +54,7 @@ class GraphTraits:
     row_shapes: Mapping[str, tuple[int, ...] | None] | None = None
     needs: Mapping[str, frozenset[str]] = field(default_factory=dict)  # input aliases, by output alias
     features: Mapping[str, FeatureSpec] = field(default_factory=dict)
+    parser_outputs: Mapping[str, ParsedFeature] = field(default_factory=dict)
 
 
 def traits_of(index: GraphIndex, signature: Signature) -> GraphTraits:
@@ -84,6 +86,7 @@ def _traits(graph: FlatGraph, signature: Signature) -> GraphTraits:
         row_shapes={alias: feed.shape for alias, feed in graph.feeds.items()} if apart else None,
         needs={alias: _needed_inputs(index, signature, spec.name) for alias, spec in signature.outputs.items()},
         features=parsed_features(graph),
+        parser_outputs=parser_outputs(graph),
     )
 
 

@@ -1,12 +1,13 @@
 """One version of a model, as requests use it. A request borrows it with `with`, and it stays loaded until then."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Sized
 from time import monotonic
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 from salver.engines.plan import Plan, Tensors, missing_inputs
 from salver.errors import Internal, InvalidArgument, Unimplemented, clip, listing
 from salver.formats.loaded import LoadedModel
+from salver.graph.traits import GraphTraits
 from salver.model.heads import EXAMPLES_INPUT, Classes, classify_outputs, read_classes, read_values, regress_outputs
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD, REGRESS_METHOD, Signature
 from salver.scheduling.batching_rules import BatchingRules
@@ -16,9 +17,12 @@ from salver.scheduling.scheduler import SignatureScheduler
 from salver.telemetry.metrics import Metrics
 from salver.telemetry.trace_context import current_trace
 from salver.wire.dtypes import BY_NAME, Array
+from salver.wire.json.examples import ExamplesBody
+from salver.wire.json.feature_columns import Columns
 from salver.wire.json.predict import Expected
 
 Api: TypeAlias = Literal["Predict", "Classify", "Regress"]
+_UNKNOWN = GraphTraits()
 _MULTI_INFERENCE = "(multi-inference)"  # in place of a signature's name
 
 
@@ -78,11 +82,11 @@ class Servable:
             observer(self, Exchange(api, signature, inputs, answer))
         return answer
 
-    async def classify(self, signature: str, examples: Array, deadline: float | None = None) -> Classes:
+    async def classify(self, signature: str, examples: Array | Columns, deadline: float | None = None) -> Classes:
         aliases = classify_outputs(self._head(signature), self._check_method_names)
         return read_classes(await self._run_head(signature, examples, aliases, deadline, "Classify"), len(examples))
 
-    async def regress(self, signature: str, examples: Array, deadline: float | None = None) -> Array:
+    async def regress(self, signature: str, examples: Array | Columns, deadline: float | None = None) -> Array:
         aliases = regress_outputs(self._head(signature), self._check_method_names)
         return read_values(await self._run_head(signature, examples, aliases, deadline, "Regress"), len(examples))
 
@@ -122,9 +126,16 @@ class Servable:
             )
         return self._expected[name]
 
-    def float_features(self, name: str) -> set[str]:
-        features = self.model.traits[name].features if name in self.model.traits else {}
-        return {feature for feature, spec in features.items() if spec.dtype == "float32"}
+    def read_examples(self, name: str, body: ExamplesBody) -> Array | Columns:
+        """Safe on any thread. They are serialized only if the graph, an observer or another engine needs that."""
+        traits, choice = self.model.traits.get(name, _UNKNOWN), self.model.choices.get(name)
+        features = traits.parser_outputs
+        if features and choice and not (self.observers or choice.accelerator or choice.racing or choice.on_run):
+            columns = body.columns({key: feature.dtype for key, feature in features.items()})
+            widths = {key: array.shape[1] for key, array in columns.arrays.items()} if columns else {}
+            if columns and all(feature.takes(widths.get(key, 0)) for key, feature in features.items()):
+                return columns
+        return body.examples({key for key, spec in traits.features.items() if spec.dtype == "float32"})
 
     def batch_by(self, rules: BatchingRules | None) -> None:
         """While no request is running."""
@@ -150,11 +161,16 @@ class Servable:
         return self.model.signatures[name]
 
     async def _run_head(
-        self, name: str, examples: Array, aliases: list[str], deadline: float | None, api: Api
+        self, name: str, examples: Array | Columns, aliases: list[str], deadline: float | None, api: Api
     ) -> Outputs:
         _require_examples(examples)
         try:
-            return await self.predict(name, {EXAMPLES_INPUT: examples}, aliases, deadline, api)
+            if not isinstance(examples, Columns):
+                return await self.predict(name, {EXAMPLES_INPUT: examples}, aliases, deadline, api)
+            started, plan = monotonic(), self.model.column_plan(name, examples.arrays, aliases)
+            answer = await self._run(name, plan, examples.arrays, deadline)
+            self._metrics.runtime.observe((self.name, api, "TF1"), (monotonic() - started) * 1e6)
+            return answer
         except InvalidArgument as error:
             features = self.model.traits[name].features
             described = listing(f"{key} ({spec.dtype}{', required' * spec.required})" for key, spec in features.items())
@@ -181,7 +197,7 @@ class Servable:
         return {alias: signature.outputs[alias].name for alias in outputs(signature, self._check_method_names)}
 
 
-def _require_examples(examples: Array) -> None:
+def _require_examples(examples: Sized) -> None:
     if len(examples) == 0:
         raise InvalidArgument("Input is empty. Send at least one example in example_list or example_list_with_context.")
 

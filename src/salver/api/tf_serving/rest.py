@@ -119,7 +119,7 @@ class TfServingRest:
                 raise
             request.version = servable.version
             with servable:
-                examples = await call(parsed.examples, servable.float_features(signature))
+                examples = await call(servable.read_examples, signature, parsed)
         request.body = b""
         del parsed
         with servable:

@@ -45,7 +45,7 @@ def _strict_document(body: bytes) -> Any:
         document = orjson.loads(body)
     except orjson.JSONDecodeError:
         return None
-    if type(document) is not dict or _ESCAPED_LETTER.search(body):
+    if type(document) is not dict or (b"\\" in body and _ESCAPED_LETTER.search(body)):
         return None
     return None if any(body.count(quoted) > 1 for key, quoted in _KEYS.items() if key in document) else document
 

@@ -4,7 +4,7 @@ Each feature is written straight to bytes: through message objects, a hundred ex
 Protobuf merges messages that are joined, so an example is simply its features, each written as an example of its own.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from itertools import chain, repeat
 from operator import itemgetter
@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from salver.errors import InvalidArgument, clip
-from salver.wire.dtypes import FLOAT32, Array, string_array
+from salver.wire.dtypes import FLOAT32, Array, DType, string_array
 from salver.wire.json.document import is_b64, quoted, read_document, string_bytes
+from salver.wire.json.feature_columns import Columns, as_columns
 from salver.wire.json.tensors import as_floats
 from salver.wire.limits import MAX_FILLED_BYTES
 from salver.wire.proto.examples import check_context_size
@@ -34,8 +35,21 @@ class ExamplesBody:
         self._document, self._max_filled_bytes = read_document(body, max_filled_bytes), max_filled_bytes
         self.signature_name: str = self._document.get("signature_name", "")
 
+    def columns(self, dtypes: Mapping[str, DType]) -> Columns | None:
+        """For a model with just these features. None where only `examples` can say what the request means."""
+        _, examples = self._checked({name for name, dtype in dtypes.items() if dtype is FLOAT32})
+        return as_columns(examples, self._document.get("context", {}), dtypes)
+
     def examples(self, float_features: Collection[str] = ()) -> Array:
         """The string tensor to feed. A literal sets its feature's kind, but `float_features` take integers too."""
+        context, examples = self._checked(float_features)
+        columns = _columns(examples, float_features) if len(examples) > 1 else None
+        if columns is None:
+            return string_array([context + _example(example, float_features) for example in examples])
+        return string_array(list(map(b"".join, zip(repeat(context, len(examples)), *columns, strict=False))))
+
+    def _checked(self, float_features: Collection[str]) -> tuple[bytes, list[Any]]:
+        """The context, serialized, and the examples."""
         document = self._document
         context = _example(document["context"], float_features) if "context" in document else b""
         if "examples" not in document:
@@ -48,10 +62,7 @@ class ExamplesBody:
         if not examples:
             raise InvalidArgument("'examples' value is an empty array. Send at least one example.")
         check_context_size(context, len(examples), self._max_filled_bytes)
-        columns = _columns(examples, float_features) if len(examples) > 1 else None
-        if columns is None:
-            return string_array([context + _example(example, float_features) for example in examples])
-        return string_array(list(map(b"".join, zip(repeat(context, len(examples)), *columns, strict=False))))
+        return context, examples
 
 
 def _columns(examples: list[Any], float_features: Collection[str]) -> list[Iterable[bytes]] | None:
