@@ -1,6 +1,7 @@
 """The comparison of engines, against planted errors; and when it runs."""
 
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -195,3 +196,24 @@ def test_no_value_hides_behind_a_larger_one(values, data):
 def test_a_warm_up_record_of_its_own_shape_does_not_hide_that_answers_vary():
     assert vary([noise(5, 8), noise(1, 8), noise(1, 8, seed=1)])
     assert not vary([noise(5, 8), noise(1, 8), noise(1, 8)])
+
+
+@pytest.mark.parametrize(("error", "kept"), [(lambda y: y, True), (np.negative, False)])
+def test_a_hot_shape_gets_a_static_core_if_that_agrees_too(tmp_path, error, kept):
+    model, x, runs = watched(tmp_path), noise(3, 8), []
+    make_static = model.core.static
+
+    def static(arrays):
+        plant(made := SimpleNamespace(core=make_static(arrays)), lambda y: runs.append(y.shape) or error(y))
+        return made.core
+
+    model.core.static = static
+    for rows in [*range(4, 14)] * 5:  # none of these is hot
+        model.run(noise(rows, 8))
+    finish_audits()
+    assert not runs
+    for _ in range(70):
+        np.testing.assert_allclose(model.run(x)[1], model.on_tensorflow(x), rtol=1e-4, atol=1e-6)
+        finish_audits()
+    assert set(runs) == {(3, 6)} and (len(runs) > 1) == kept and not model.mismatches
+    assert model.run(noise(4, 8))[0] == model.run(x)[0] == "openvino"

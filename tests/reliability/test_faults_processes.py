@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 
@@ -28,10 +29,19 @@ from tests.reliability.faults_support import (
     write_good_model,
 )
 from tests.server.support import RELOAD, call, reload_request
-from tests.support.paths import LEGACY
 from tests.support.server import PATIENCE, Server, eventually, is_open
 from tests.support.service import asynchronous
-from tests.support.tiny_models import copy_at_once, remove_at_once, write_scaler
+from tests.support.tiny_models import (
+    FLOAT,
+    constant,
+    copy_at_once,
+    op,
+    placeholder,
+    remove_at_once,
+    signature,
+    write_model,
+    write_scaler,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, and Linux's way to share a port")
 
@@ -40,18 +50,21 @@ def test_a_race_that_is_killed_or_stopped_costs_only_speed(tmp_path):
     models = write_good_model(tmp_path / "models").parent
     for name in ("stuck", "swapped"):
         write_scaler(models / name / "0", 1)
+    weights = constant("w", np.ones((784, 2000), np.float32))
+    nodes = [placeholder("x", (-1, 784)), weights, op("y", "MatMul", "x", "w", T=FLOAT)]
+    slow = write_model(tmp_path / "slow", nodes, {"serving_default": signature(shape=(-1, 784))})
     with Server(models, env={"SALVER_CACHE_DIR": str(tmp_path / "cache")}) as server, checked_traffic(server):
         process = psutil.Process(server.process.pid)
-        copy_at_once(LEGACY / "models/mnist_like/1", models / "stuck/1")
+        copy_at_once(slow, models / "stuck/1")
         eventually(lambda: status(server, "stuck", 1)[0] == "AVAILABLE")  # by when its trial's process has gone
         [child] = eventually(process.children)
-        eventually(lambda: child.nice() == 19)
+        eventually(lambda: os.sched_getscheduler(child.pid) == os.SCHED_BATCH)
         child.suspend()
 
         def claims():
             return [link for link in Path(f"/proc/{process.pid}/fd").iterdir() if "races" in os.path.realpath(link)]
 
-        draft = shutil.copytree(LEGACY / "models/mnist_like/1", tmp_path / "draft")
+        draft = shutil.copytree(slow, tmp_path / "draft")
         (draft / "assets").mkdir(exist_ok=True)
         (draft / "assets/note").write_text("so that it needs a race of its own")
         draft.rename(models / "swapped/1")

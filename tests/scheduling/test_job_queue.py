@@ -1,15 +1,17 @@
 """The order of turns before, during and after a flood, on a clock that is moved by hand."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from salver.errors import Unavailable
+from salver.graph.traits import GraphTraits
 from salver.scheduling.admission import Backlog, Claim, QueueLimits
 from salver.scheduling.job_queue import JobQueue
-from salver.scheduling.jobs import Job, Shape
+from salver.scheduling.jobs import Group, Job, Shape
 
 
 class Queue:
@@ -111,3 +113,20 @@ def test_every_patient_job_is_run_once_and_the_books_balance(limit, history):
         assert math.isclose(queue.backlog.newcomers_wait, turns * pace.seconds, abs_tol=1e-9)
     order += queue.run()
     assert len(set(order)) == len(order) and due <= set(order)
+
+
+@pytest.mark.parametrize(
+    ("streams_weights", "deadline", "batches"),
+    [
+        (True, None, ["aaaa", "bb", "aa"]),
+        (True, 0.25, ["aa", "bb", "aa", "aa"]),  # a longer run would risk the deadline
+        (False, None, [*"abaabaaa"]),
+    ],
+)
+def test_slow_texts_of_one_length_share_a_run_though_others_came_between(streams_weights, deadline, batches):
+    plan = SimpleNamespace(traits=GraphTraits(streams_weights=streams_weights))
+    shapes = {name: Shape(plan, 1, Group(None, True), seconds=0.06) for name in "ab"}
+    queue = JobQueue(Backlog(QueueLimits(), 1), Backlog(QueueLimits(), 1))
+    for name in "abaabaaa":
+        queue.join(Job(name, shapes[name], deadline, 0, None, None, shapes[name].group), Claim(shapes[name].pace, 1), 0)
+    assert ["".join(job.inputs for job in batch) for batch in iter(lambda: queue.take(1, 0), [])] == batches

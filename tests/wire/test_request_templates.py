@@ -5,7 +5,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from salver.wire.proto.fields import field
 from salver.wire.proto.messages import PredictRequest
-from salver.wire.proto.request_templates import RequestTemplates
+from salver.wire.proto.request_templates import RequestTemplates, without_blocks
 from salver.wire.proto.tensors import from_proto, tensor_map, to_proto
 
 ARRAYS = arrays(
@@ -55,3 +55,16 @@ def test_the_next_request_of_the_same_form_matches():
     meaning, inputs = templates.match(request("m", 2))
     assert (meaning, inputs["a"].tolist(), inputs["b"].tolist()) == ("for m", [[2, 2, 2]], [2])
     assert templates.match(request("n", 2)) is None
+
+
+@settings(max_examples=300)
+@given(st.lists(ENTRIES | ENTRIES | OTHER_FIELDS, min_size=1, max_size=3).map(b"".join))
+def test_a_request_without_its_blocks_is_read_as_protobuf_reads_it(data):
+    if found := without_blocks(data):
+        rest, inputs = parsed(data)
+        assert (PredictRequest.FromString(found[0]), exactly(found[1])) == (rest, exactly(inputs))
+
+
+def test_blocks_are_not_copied():
+    data = PredictRequest(model_spec={"name": "m"}, inputs={"a": to_proto(np.float32([1, 2]))}).SerializeToString()
+    assert without_blocks(data)[1]["a"].base is data

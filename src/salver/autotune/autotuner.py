@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from salver.autotune.candidates import TOO_QUICK, candidates, is_too_quick, reason_not_to_race, shapes_in
 from salver.autotune.race import run_race
@@ -46,56 +47,59 @@ class _Autotuner:
             return self._tune(dict.fromkeys(names, ()))
         for name in names:
             if name == DEFAULT_SIGNATURE or len(names) == 1:
-                self._start(name, ())
+                self._consider(name, ())
             else:
                 self._model.choices[name].note = "it is raced once it has been called"
                 self._watch(name)
         return None
 
-    def _start(self, name: str, sample: Sequence[Tensors]) -> None:
-        choice = self._model.choices[name]
-        choice.racing, choice.note = True, choice.note if name in self._in_force else ""
-        try:
-            # Not a daemon: one that is stopped at exit, inside an engine's code, aborts the process.
-            threading.Thread(target=self._tune, args=[{name: sample}], name="salver-race", daemon=False).start()
-        except RuntimeError as error:  # no thread can be had, which must fail no request
-            choice.racing = False
-            self._give_up([name], error)
-
     def _watch(self, name: str) -> None:
         def on_traffic(sample: list[Tensors]) -> None:
-            if not _stands(self._in_force.get(name), sample):
-                self._start(name, sample)
+            if sample and not _stands(self._in_force.get(name), sample):
+                self._on_thread(name, partial(self._consider, name, sample))
 
         if not (self._insisted or self._abandoned()):
             sample_traffic(self._model.choices[name], on_traffic)
+
+    def _consider(self, name: str, sample: Sequence[Tensors]) -> None:
+        """Once its sample is real, a signature that is too quick is let be. Until then, requests may prove larger."""
+        choice = self._model.choices[name]
+        if name in self._in_force or not is_too_quick(self._model, name, sample):
+            choice.racing, choice.note = True, choice.note if name in self._in_force else ""
+            return self._on_thread(name, partial(self._tune, {name: sample}))
+        choice.note, choice.alone = TOO_QUICK, Threads.ONE
+        return None if sample else self._watch(name)
+
+    def _on_thread(self, name: str, work: Callable[[], None]) -> None:
+        try:
+            # Not a daemon: one that is stopped at exit, inside an engine's code, aborts the process.
+            threading.Thread(target=work, name="salver-race", daemon=False).start()
+        except RuntimeError as error:  # no thread can be had, which must fail no request
+            self._model.choices[name].racing = False
+            self._give_up([name], error)
 
     def _abandoned(self) -> bool:
         return self._model.closed or not threading.main_thread().is_alive()
 
     def _tune(self, requests: dict[str, Sequence[Tensors]]) -> None:
         """For these signatures, each with a sample of its real requests, or with none yet."""
+        unsampled = []
         try:
             self._decide(requests)
+            unsampled = [name for name, sample in requests.items() if not sample]
         except (SalverError, OSError) as error:
             self._give_up(requests, error)
-        else:
-            for name in (name for name, sample in requests.items() if not sample):
-                self._watch(name)
         finally:
             for name in requests:
                 self._model.choices[name].racing = False
+        for name in unsampled:
+            self._watch(name)
 
     def _decide(self, requests: dict[str, Sequence[Tensors]]) -> None:
         model, wanted = self._model, entry_for(self._model.folder, self._model.settings, self._onednn)
-        worthy = [name for name, each in requests.items() if self._insisted or not is_too_quick(model, name, each)]
-        for name in requests.keys() - worthy - self._in_force.keys():
-            model.choices[name].note, model.choices[name].alone = TOO_QUICK, Threads.ONE
-        if not worthy and not wanted.folder.exists():
-            return
         with claimed(wanted, self._abandoned) as entry:
             verdicts = entry.read() or {}
-            unraced = [name for name in worthy if not _stands(verdicts.get(name), requests[name])]
+            unraced = [name for name, sample in requests.items() if not _stands(verdicts.get(name), sample)]
             if unraced and entry.is_writable:
                 for name in () if self._insisted else unraced:  # a busy server thus needs only one race
                     requests[name] = requests[name] or traffic_within(model.choices[name], _WAIT_FOR_TRAFFIC)
@@ -107,7 +111,7 @@ class _Autotuner:
                             self._in_force[name] = verdicts[name]
                     except (SalverError, OSError) as error:
                         self._give_up([name], error)
-                elif name in worthy:
+                else:
                     model.choices[name].note = "the cache has no verdict for it, and cannot be written"
         give_memory_back()
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from time import thread_time
 
+from salver.autotune.store import model_files
 from salver.engines.backend import Threads
 from salver.engines.plan import Tensors
 from salver.errors import SalverError
@@ -15,6 +16,7 @@ from salver.wire.dtypes import Array, bytes_in, describe
 _MAX_SIGNATURES = 8
 _MAX_RECORDS = 3
 _LEAST_SECONDS, _TRIES = 0.0001, 8  # reading a request and writing its reply take longer than this
+_SMALL_BYTES = 16 << 20  # a load waits for those tries, so a larger model is spared them
 TOO_QUICK = "its runs are too short for another engine to gain anything"
 
 
@@ -38,19 +40,20 @@ def candidates(model: LoadedModel) -> list[str]:
 
 def is_too_quick(model: LoadedModel, name: str, requests: Sequence[Tensors]) -> bool:
     """Judged by this thread's CPU time, which a busy machine does not stretch."""
-    plan = model.plan(name, model.signatures[name].inputs)
 
     def is_quick(inputs: Tensors) -> bool:
-        for _ in range(_TRIES):
+        plan = model.plan(name, inputs)
+        for tries in range(_TRIES):  # the first may have to prepare the graph
             started = thread_time()
             plan.run_reference(inputs, Threads.ONE)
-            if (seconds := thread_time() - started) < _LEAST_SECONDS or seconds > 100 * _LEAST_SECONDS:
+            if (seconds := thread_time() - started) < _LEAST_SECONDS or (tries and seconds > 10 * _LEAST_SECONDS):
                 break
         return seconds < _LEAST_SECONDS
 
-    with suppress(SalverError):
-        samples = requests or samples_for(model, name)[:1]
-        return plan.traits.bounded and bool(samples) and all(map(is_quick, samples))
+    with suppress(SalverError, OSError, MemoryError, ValueError):  # made-up input may be refused, or be too large
+        if model.traits[name].bounded and sum(path.stat().st_size for path in model_files(model.folder)) < _SMALL_BYTES:
+            samples = requests or samples_for(model, name)[:1]
+            return bool(samples) and all(map(is_quick, samples))
     return False
 
 

@@ -26,7 +26,12 @@ class ParsedFeature:
 def parser_outputs(graph: FlatGraph) -> Mapping[str, ParsedFeature]:
     """By feature. Empty unless the signature's one input goes only to one parser, outside any function."""
     readers = [node for node in graph.nodes if any(source.op == FEED for source in node.sources)]
-    if len(graph.feeds) != 1 or len(readers) != 1 or any(each.node.op == FEED for each in graph.fetches.values()):
+    # TensorFlow refuses a tensor that is both fed and fetched.
+    if (
+        len(graph.feeds) != 1
+        or len(readers) != 1
+        or any(_is_fed(each.node, readers) for each in graph.fetches.values())
+    ):
         return {}
     [node] = readers
     plain = node.op in ("ParseExample", "ParseExampleV2") and graph.index.nodes.get(node.name) is node.proto
@@ -41,6 +46,10 @@ def parser_outputs(graph: FlatGraph) -> Mapping[str, ParsedFeature]:
     unnamed = _constant(node.inputs[1])
     whole = len(features) == count and "" not in features and not node.attr("ragged_value_types").list.type
     return features if whole and not ragged and unnamed is not None and not unnamed.size else {}
+
+
+def _is_fed(node: Node, parsers: list[Node]) -> bool:
+    return node.op == FEED or node in parsers
 
 
 def _sparse(node: Node, number: int, count: int) -> ParsedFeature:

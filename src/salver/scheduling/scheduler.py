@@ -32,7 +32,7 @@ _LONE_TURNS_BEFORE_SKIPPING = 4  # even in a crowd, the first request after a bu
 _SKIPS = 32
 _QUICK = 0.001  # seconds that a run may hold the event loop
 _QUICK_WHEN_IDLE = 0.002  # for a lone caller, whom a hand-over would only delay
-_WORTH_A_THREAD = 0.0001  # seconds for each request; for less, handing it over costs what another core saves
+_WORTH_A_THREAD = 0.0002  # seconds for each request; for less, handing it over costs what another core saves
 _MAX_SHAPES = 1024
 _THREAD_POOL = ("",)  # upstream's label is always empty
 # An input's alias, dtype and shape. Strings make work by their length, which is taken to the nearest power of two.

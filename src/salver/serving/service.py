@@ -10,6 +10,7 @@ from salver.lifecycle.model_config import buckets_in
 from salver.lifecycle.settings import ServingSettings
 from salver.servables.catalog import Catalog, Selector, Status
 from salver.serving.decode_pool import DecodePool
+from salver.serving.engine_remarks import engine_remarks
 from salver.serving.peers import Alone, Operations, Peers, apply_config, common_statuses
 from salver.serving.readiness import Readiness
 from salver.telemetry.metrics import Metrics
@@ -73,10 +74,13 @@ class Service:
                 answers = await self.peers.ask("statuses", selector)
         except TimeoutError:
             raise Unavailable("A worker is not answering. Try again.") from None
-        response = GetModelStatusResponse()
+        response, ready = GetModelStatusResponse(), self.catalog.ready(self.catalog.full_name(selector.name))
         for version, (state, error) in common_statuses(answers).items():
-            reason = {} if error is None else {"error_code": error.code.name, "error_message": encodable(str(error))}
-            response.model_version_status.add(version=version, state=state.name, status=reason)
+            status = {"error_code": error.code.name, "error_message": str(error)} if error else {}
+            if not error and (servable := ready.get(version)):
+                status["error_message"] = engine_remarks(servable.model.choices)
+            status = {field: encodable(text) for field, text in status.items()}
+            response.model_version_status.add(version=version, state=state.name, status=status)
         return response
 
     async def _adopt(self, config: bytes, from_file: bool) -> None:
