@@ -50,7 +50,7 @@ def test_a_race_that_is_killed_or_stopped_costs_only_speed(tmp_path):
     models = write_good_model(tmp_path / "models").parent
     for name in ("stuck", "swapped"):
         write_scaler(models / name / "0", 1)
-    weights = constant("w", np.ones((784, 2000), np.float32))
+    weights = constant("w", np.ones((784, 5500), np.float32))  # large enough always to be raced
     nodes = [placeholder("x", (-1, 784)), weights, op("y", "MatMul", "x", "w", T=FLOAT)]
     slow = write_model(tmp_path / "slow", nodes, {"serving_default": signature(shape=(-1, 784))})
     with Server(models, env={"SALVER_CACHE_DIR": str(tmp_path / "cache")}) as server, checked_traffic(server):
