@@ -9,7 +9,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import BenchmarkError, chart, interference, load, report, scaling, servers, startup, store, table
+from benchmarks import (
+    BenchmarkError,
+    chart,
+    generator,
+    interference,
+    load,
+    report,
+    scaling,
+    servers,
+    startup,
+    store,
+    table,
+)
 from benchmarks.results import Result, Run, machine
 from benchmarks.rows import CELLS, ROW_SETS, ROWS, Row
 
@@ -18,6 +30,7 @@ _PARTS = {
     "startup": "time to the first answer on the MLP, and memory",
     "interference": "a tiny model's p99 while a new ResNet-50 loads and races",
     "scaling": "time and memory for a 3 MB and a 30 MB request",
+    "generator": "the load generator of `salver bench`, beside h2load",
     "build": "only build the models, which otherwise happens on first use",
     "report": "measure nothing: write the files again from --update",
 }
@@ -102,7 +115,7 @@ def _build(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace, arguments: Sequence[str]) -> None:
-    if {"table", "interference"} & set(options.parts):
+    if {"table", "interference", "generator"} & set(options.parts):
         load.require_generator()
     contenders = _contenders(options)
     run = Run.read(options.update) if options.update else Run(machine())
@@ -115,6 +128,7 @@ def _run(options: argparse.Namespace, arguments: Sequence[str]) -> None:
     studies = {
         "startup": lambda: startup.measure(contenders, options.rounds),
         "interference": lambda: interference.measure(contenders),
+        "generator": lambda: generator.measure(contenders[0], options.rounds),
         "scaling": lambda: scaling.measure(contenders, options.rounds),
     }
     try:

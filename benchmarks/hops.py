@@ -18,9 +18,10 @@ import numpy as np
 import salver
 from benchmarks import BenchmarkError, servers
 from benchmarks.calls import Call, rest
-from benchmarks.load import Load, percentile, require_generator
+from benchmarks.load import Load, require_generator
 from benchmarks.ray_cluster import RayCluster, two_nodes
 from benchmarks.servers import Server
+from salver.bench.load import percentile
 from salver.wire.proto.messages import PredictRequest
 from salver.wire.proto.tensors import to_proto
 

@@ -14,9 +14,10 @@ from typing import Any
 
 from benchmarks import store
 from benchmarks.calls import Call, rest
-from benchmarks.load import Load, Measurement, percentile
+from benchmarks.load import Load, Measurement
 from benchmarks.rows import ROWS
 from benchmarks.servers import Contender, Server
+from salver.bench.load import percentile
 
 _ALONE_SECONDS = 5
 # A race starts a moment after its version is available, and its winner is loaded a moment after it ends.

@@ -4,7 +4,6 @@ A measurement is a number of requests, sized to last the time wanted. Stopping a
 requests in flight, which on a large model are a third of them all.
 """
 
-import math
 import re
 import shutil
 import struct
@@ -84,11 +83,6 @@ class Load:
 def require_generator() -> None:
     if not shutil.which("h2load"):
         raise BenchmarkError("h2load not found: `apt-get install nghttp2-client` or `brew install nghttp2`")
-
-
-def percentile(values: Sequence[float], percent: int) -> float:
-    """By nearest rank, so always a value that was seen."""
-    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
 
 
 def parse(output: str, log: str, grpc_reply_size: int | None) -> Measurement:

@@ -13,9 +13,9 @@ import uvloop
 from benchmarks import store
 from benchmarks.calls import Call
 from benchmarks.flood_client import FloodClient, Outcome
-from benchmarks.load import percentile
 from benchmarks.rows import ROWS
 from benchmarks.servers import HOST, Server, salver
+from salver.bench.load import percentile
 
 _MODEL, _TINY_MODEL = "transformer", "mlp"
 _FACTOR = 10

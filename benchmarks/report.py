@@ -22,6 +22,7 @@ _TITLES = {
     "startup": "Start-up, on the MLP",
     "interference": "A tiny model while a new ResNet-50 loads and races",
     "scaling": "A 3 MB and a 30 MB request",
+    "generator": "`salver bench`'s generator beside h2load",
 }
 _COLUMNS = {
     "startup": {
@@ -40,6 +41,15 @@ _COLUMNS = {
         "seconds": "Watched for, s",
         "raced": "Race seen",
         "failures": "Failures",
+    },
+    "generator": {
+        "model": "Model",
+        "protocol": "Protocol",
+        "h2load_rate": "h2load req/s",
+        "bench_rate": "bench req/s",
+        "h2load_p50_ms": "h2load p50 ms",
+        "bench_p50_ms": "bench p50 ms",
+        "bottleneck": "Says it is the bottleneck",
     },
     "scaling": {
         "server": "Server",

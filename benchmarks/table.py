@@ -10,11 +10,12 @@ from statistics import median
 
 from benchmarks import answers, store
 from benchmarks.calls import Call
-from benchmarks.load import Load, Measurement, percentile
+from benchmarks.load import Load, Measurement
 from benchmarks.mixed_load import MixedLoad
 from benchmarks.results import Figures, Result
 from benchmarks.rows import CELLS, Cell, Row
 from benchmarks.servers import Contender, Server
+from salver.bench.load import percentile
 
 _RAMP_CELL, _MOST, _SETTLED_TURNS, _RAMP_LIMIT_SECONDS = CELLS["grpc-loaded"], 0.85, 3, 300
 

@@ -19,6 +19,7 @@ from benchmarks.calls import Call
 from benchmarks.results import Figures, Result, Run
 from benchmarks.rows import CELLS, ROW_SETS, ROWS
 from benchmarks.servers import HOST, PEER, SALVER
+from salver.bench.load import percentile
 
 needs_h2load = pytest.mark.skipif(not shutil.which("h2load"), reason="h2load is not installed")
 
@@ -95,8 +96,8 @@ def test_the_rate_is_successes_over_the_time_to_the_last_reply():
 
 
 def test_a_percentile_is_a_value_that_was_seen():
-    assert [load.percentile(range(200, 0, -1), percent) for percent in (50, 99, 100)] == [100, 198, 200]
-    assert load.percentile([3, 9], 99) == 9
+    assert [percentile(range(200, 0, -1), percent) for percent in (50, 99, 100)] == [100, 198, 200]
+    assert percentile([3, 9], 99) == 9
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from salver.lifecycle.model_config import Policy
-from salver.rollout.guard.comparison import Tally
+from salver.model.change import Tally
 from salver.rollout.guard.traffic import FORGET_AFTER, MAX_BYTES, MAX_REQUESTS, MAX_USAGES, Recorded, Sample, Usage
 from salver.servables.catalog import Canary
 from salver.wire.dtypes import bytes_in, string_array

@@ -5,12 +5,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from salver.autotune.accelerated.comparison import Mismatch, vary
 from salver.autotune.accelerated.signature import AcceleratedSignature
+from salver.autotune.accelerated.split_run import SplitRun
 from salver.autotune.candidates import samples_for, shapes_in
 from salver.autotune.conversion import Ineligible, convert_signature
+from salver.autotune.lowered.manifest import LoweredCore, read_manifest
+from salver.autotune.lowered.signature import load_lowered
 from salver.autotune.store import Entry, model_files
 from salver.autotune.timing import Runs, one_turn_of, time_runs
 from salver.autotune.verdict import Verdict
@@ -21,7 +25,7 @@ from salver.engines.settings import EngineSettings
 from salver.engines.table import challenger
 from salver.engines.tensorflow.onednn import VARIABLE
 from salver.engines.tensorflow.session import registered_ops
-from salver.errors import Aborted, Cancelled, ResourceExhausted, SalverError, clip
+from salver.errors import Aborted, Cancelled, DataLoss, ResourceExhausted, SalverError, clip
 from salver.formats.loaded import LoadedModel, open_model
 from salver.graph.flat import FlatGraph, GraphIndex
 from salver.savedmodel.reader import read_meta_graph
@@ -66,17 +70,25 @@ def race(folder: Path, settings: EngineSettings, entry: Entry, requests: Request
         entry.clear()  # so that a core's files can be trusted if they are there
     model = open_model(folder, settings)
     index = GraphIndex(read_meta_graph(folder, settings.tags), registered_ops())
-    raced = {name: _race_signature(model, index, name, entry, each) for name, each in requests.items()}
+    lowered = {}
+    with suppress(DataLoss):  # the server says so
+        lowered = read_manifest(folder)
+    raced = {
+        name: _race_signature(model, index, name, entry, each, lowered.get(name)) for name, each in requests.items()
+    }
     entry.write((verdicts or {}) | raced)
 
 
-def _race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Entry, real: Sequence[Tensors]) -> Verdict:
+def _race_signature(
+    model: LoadedModel, index: GraphIndex, name: str, entry: Entry, real: Sequence[Tensors], lowered: LoweredCore | None
+) -> Verdict:
     plan, verdict = model.plan(name, model.signatures[name].inputs), Verdict()
     answered = one_turn_of(_answered(plan, real))
     verdict.on_requests, timed = bool(answered), max(1, len(answered))
     answered += _answered(plan, samples_for(model, name))
     if not answered:
-        return Verdict(note="the model refused every made-up input, so its race waits for real requests")
+        note = "the model refused every made-up input, so its race waits for real requests"
+        return Verdict(note=note, lowered_note=note)
     samples, runs = [inputs for inputs, _ in answered[:timed]], Runs()
     if engine := challenger(model.settings.engine):
         try:
@@ -96,10 +108,37 @@ def _race_signature(model: LoadedModel, index: GraphIndex, name: str, entry: Ent
             runs = {(engine.name, each): partial(plan.run, crowded=crowd) for crowd, each in _SETTINGS.items()}
     settings = list(Threads) if plan.traits.bounded else [Threads.POOL]  # only the pool can stop a loop
     reference: Runs = {(TENSORFLOW, threads): partial(plan.run_reference, threads=threads) for threads in settings}
-    verdict.timings, verdict.shapes = time_runs(reference | runs, samples), sorted({*map(shapes_in, samples)})
-    verdict.busy = model.settings.threads == 1 or any(each.seconds > 1.3 * each.cpu_seconds for each in verdict.timings)
+    lowered_runs = _lowered_runs(model, plan, lowered, samples, verdict) if engine and lowered else {}
+    timings, busy = time_runs(reference | runs | lowered_runs, samples)
+    verdict.timings, verdict.lowered = timings[: len(reference | runs)], timings[len(reference | runs) :]
+    verdict.shapes, verdict.busy = sorted({*map(shapes_in, samples)}), busy or model.settings.threads == 1
     plan.choice.accelerator = None  # so that the next signature has its memory
     return verdict
+
+
+def _lowered_runs(
+    model: LoadedModel, plan: Plan, lowered: LoweredCore, samples: Sequence[Tensors], verdict: Verdict
+) -> Runs:
+    """Only its speed is in question, so it is given any sample, though that lie outside its calibration."""
+    assert model.session is not None
+    around = Threads.ONE if plan.traits.bounded else Threads.POOL
+
+    def run(inputs: Tensors, threads: Threads) -> None:
+        given = split.before(inputs, around)
+        if (results := core.run(split.core_inputs(given), threads)) is not None:
+            split.after(given, results, around)
+
+    try:
+        core = load_lowered(model.session, model.folder, lowered, model.settings.threads)
+        split = SplitRun(model.session, lowered.layout, plan)
+        if len({*map(shapes_in, samples)}) == 1:
+            core = core.static(split.core_inputs(split.before(samples[0], around))) or core
+        for inputs, threads in product(samples, _SETTINGS.values()):
+            run(inputs, threads)
+    except (SalverError, RuntimeError) as error:
+        verdict.lowered_note = clip(" ".join(str(error).split()), 300)
+        return {}
+    return {(lowered.precision, threads): partial(run, threads=threads) for threads in _SETTINGS.values()}
 
 
 def _answered(plan: Plan, samples: Sequence[Tensors]) -> Iterator[tuple[Tensors, dict[str, Array]]]:

@@ -70,10 +70,10 @@ class Entry:
         return None
 
     def _digest(self) -> str:
-        return _digest(self.folder, (path for path in self.folder.iterdir() if path.suffix not in ("", ".demoted")))
+        return digest_of(self.folder, (path for path in self.folder.iterdir() if path.suffix not in ("", ".demoted")))
 
 
-def _digest(root: Path, files: Iterable[Path]) -> str:
+def digest_of(root: Path, files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in sorted(files):
         with path.open("rb") as file:
@@ -82,7 +82,7 @@ def _digest(root: Path, files: Iterable[Path]) -> str:
 
 
 def model_files(folder: Path) -> list[Path]:
-    patterns = ("saved_model.pb*", "variables/*", "assets/**/*", "assets.extra/*")
+    patterns = ("saved_model.pb*", "variables/*", "assets/**/*", "assets.extra/**/*")
     return [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]
 
 
@@ -93,7 +93,7 @@ def entry_for(folder: Path, settings: EngineSettings, onednn: str) -> Entry:
     choices = [sorted(settings.tags), config.SerializeToString().hex(), engine and engine.name, onednn]
     versions = (found.version for each in ENGINES.values() for found in distributions(name=each.distribution))
     machine = [cpu_family(), api().Version().decode(), *versions]
-    keys = [_FORMAT, _digest(folder, model_files(folder)), machine], choices
+    keys = [_FORMAT, digest_of(folder, model_files(folder)), machine], choices
     name = "-".join(hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24] for key in keys)
     return Entry(cache_folder() / "races" / name)
 

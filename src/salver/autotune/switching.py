@@ -22,18 +22,19 @@ from salver.wire.proto.messages import GraphDef
 _cores: WeakValueDictionary[tuple[str, str, int], CompiledCore] = WeakValueDictionary()  # equal ones are shared
 
 
+def where(model: LoadedModel, name: str) -> str:
+    return f"Signature {clip(name)} of {clip(str(model.folder), 300)}"
+
+
 class Switcher:
     def __init__(self, engine: Engine, model: LoadedModel) -> None:
         self._engine, self._model, self._insisted = engine, model, model.settings.engine == engine.name
         self._copied: set[str] = set()  # the signatures whose flat copies are in the session
 
-    def where(self, name: str) -> str:
-        return f"Signature {clip(name)} of {clip(str(self._model.folder), 300)}"
-
     def apply(self, name: str, verdict: Verdict, entry: Entry, key: str, requests: Sequence[Tensors]) -> bool:
         """False if it must be tried again, with real requests."""
-        engine, model, choice, where = self._engine, self._model, self._model.choices[name], self.where(name)
-        demotion = Demotion(choice, entry, key, name, where, engine.title)
+        engine, model, choice = self._engine, self._model, self._model.choices[name]
+        demotion = Demotion(choice, entry, key, name, where(model, name), engine.title)
         if model.traits[name].bounded and (alone := verdict.best(TENSORFLOW, crowded=False)) is not None:
             choice.alone = alone.threads
         choice.speedup = max(verdict.speedup(False), verdict.speedup(True))
@@ -42,7 +43,7 @@ class Switcher:
         if not (settings := self._settings(verdict)) or verdict.layout is None:
             choice.accelerator, choice.note = None, verdict.note or f"{engine.title} was not clearly faster"
             level = logging.WARNING if self._insisted else logging.INFO
-            log.log(level, "%s stays on TensorFlow: %s.", where, choice.note)
+            log.log(level, "%s stays on TensorFlow: %s.", where(model, name), choice.note)
             return True
         if (accelerator := self._accelerator(name, verdict, entry, settings, requests)) is None:
             choice.note = f"it moves to {engine.title} once it has been called"
@@ -55,7 +56,7 @@ class Switcher:
         choice.note = callers and f"{engine.title} answers only{callers}"
         log.info(
             "%s now runs on %s, at %.1f times TensorFlow's speed on %s.",
-            *(where, engine.title + callers, choice.speedup, clip(verdict.timed_on, 500)),
+            *(where(model, name), engine.title + callers, choice.speedup, clip(verdict.timed_on, 500)),
         )
         return True
 

@@ -51,12 +51,17 @@ class Verdict:
     note: str = ""  # why the challenger has no timing
     shapes: list[str] = field(default_factory=list)  # of the inputs that were timed
     on_requests: bool = False  # those were real ones, from callers or from `salver tune --sample`
+    lowered: list[Timing] = field(default_factory=list)  # of the core that `salver quantize` left in the version
+    lowered_note: str = ""  # why there are none
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        timings = [Timing(**timing | {"threads": Threads(timing["threads"])}) for timing in fields["timings"]]
+        timings, lowered = (
+            [Timing(**each | {"threads": Threads(each["threads"])}) for each in fields[key]]
+            for key in ("timings", "lowered")
+        )
         layout = Layout(**fields["layout"]) if fields["layout"] else None
-        return cls(**cast(dict[str, Any], fields | {"timings": timings, "layout": layout}))
+        return cls(**cast(dict[str, Any], fields | {"timings": timings, "lowered": lowered, "layout": layout}))
 
     @property
     def timed_on(self) -> str:
@@ -88,6 +93,16 @@ class Verdict:
         if ours is None or theirs is None:
             return 0.0
         return theirs.cpu_seconds / ours.cpu_seconds if by_cost else theirs.seconds / ours.seconds
+
+    def lowered_speedups(self) -> tuple[float, float]:
+        """The lowered core's, by cost: over TensorFlow, and over the best in float32."""
+        costs = (self.best(TENSORFLOW, crowded=True), self.winner(crowded=True))
+        over_tensorflow, over_best = (each.cpu_seconds / self.lowered[0].cpu_seconds if each else 0.0 for each in costs)
+        return over_tensorflow, over_best
+
+    @property
+    def lowered_wins(self) -> bool:
+        return bool(self.lowered) and self.lowered_speedups()[1] > 1
 
     def winner(self, crowded: bool) -> Timing | None:
         return self.best(self.challenger if self.speedup(crowded) >= _CLEAR_WIN else TENSORFLOW, crowded)

@@ -54,6 +54,7 @@ def _limit(text: str) -> float | None:
 
 
 def _diff(options: argparse.Namespace) -> int:
+    from salver.autotune.autotuner import lower_as_a_server_would
     from salver.engines.settings import EngineSettings
     from salver.formats.loaded import open_model
     from salver.rollout.guard.comparison import compare
@@ -63,6 +64,8 @@ def _diff(options: argparse.Namespace) -> int:
     files = _log_files(options.requests, folders[0])
     settings = EngineSettings(tags=tuple(options.saved_model_tags), op_libraries=tuple(options.load_ops))
     old, new = (open_model(folder, settings) for folder in folders)
+    for model in old, new:
+        lower_as_a_server_would(model)
     report = asyncio.run(compare(old, new, _requests(files), limits))
     if report.outcome == report.UNCHECKED:
         raise FailedPrecondition(f"{options.old} answers no request in {files[0]}. Give a log of this model's traffic.")
@@ -88,7 +91,7 @@ def _requests(files: list[Path]) -> Iterator["Recorded"]:
 
 
 def _lines(report: RolloutReport) -> Iterator[str]:
-    from salver.rollout.guard.comparison import percent
+    from salver.model.change import percent
     from salver.rollout.guard.interface import tensor_title
 
     verdict = "Held back" if report.problems else "Passed"

@@ -16,11 +16,15 @@ COMMANDS = {
     "diff": "replay requests on two versions, and say what the new one breaks",
     "score": "run a model over a dataset, here or on Ray",
     "tune": "race the engines now and cache the verdict",
+    "quantize": "write the next version at a lower precision, with the evidence",
+    "bench": "measure a server's throughput against its latency",
 }
 # The packages of each extra that a command can miss.
 _EXTRAS = {
     "server": {"ai_edge_litert", "hpack", "httptools", "platformdirs", "psutil", "uvloop"},
     "export": {"h5py", "keras", "tf_keras"},
+    "quantize": {"nncf"},
+    "bench": {"aiohttp", "matplotlib"},
     "cloud": {"obstore"},
     "tracing": {"opentelemetry"},
     "parquet": {"pyarrow"},
@@ -55,7 +59,7 @@ def reporting_errors(name: str, command: Callable[[], int], failure: int = 1) ->
         extra = next((extra for extra, packages in _EXTRAS.items() if package in packages), None)
         if extra is None and package not in _SHARED_BY_EXTRAS:
             raise
-        extra = extra or ("export" if name == "export" else "server")
+        extra = extra or (name if name in _EXTRAS else "server")
         problem = f"this needs {package}, which is not installed. Run: pip install 'salver[{extra}]'"
     except BrokenPipeError:
         sys.stdout = None  # or the flush at exit fails again, noisily
@@ -69,7 +73,7 @@ def reporting_errors(name: str, command: Callable[[], int], failure: int = 1) ->
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     return (
         f"usage: salver COMMAND [ARGUMENTS]\n\n{commands}\n\n"
         "`salver COMMAND --help` says more. Example:\n  salver serve models/digits"

@@ -1,8 +1,15 @@
-"""What the commands' parsers share."""
+"""What the commands share."""
 
 import argparse
+import math
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
+
+from salver.errors import clip
 
 
 def command_parser(usage: str, description: str, examples: str, **settings: Any) -> argparse.ArgumentParser:
@@ -25,3 +32,20 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
 
 def comma_list(text: str) -> list[str]:
     return [name for name in map(str.strip, text.split(",")) if name]
+
+
+def above_zero(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"'{clip(text)}' is not a plain number above 0, such as 0.05 or 200")
+
+
+@contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """By an exception, so that a draft is removed."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

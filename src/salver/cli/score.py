@@ -1,7 +1,6 @@
 """`salver score`: a model over a dataset, in this process or on Ray."""
 
 import argparse
-import signal
 import sys
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from salver.cli.datasets import add_dataset_arguments
-from salver.cli.parsers import add_loading_arguments, comma_list, command_parser
+from salver.cli.parsers import add_loading_arguments, comma_list, command_parser, exit_on_sigterm
 from salver.errors import InvalidArgument, clip, listing
 
 if TYPE_CHECKING:
@@ -40,12 +39,12 @@ def main(argv: Sequence[str]) -> int:
     else:
         from salver.scoring.scorer import score_here as score
     tally, total = _Tally(set(options.key)), sum(piece.size for piece in pieces)
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft is removed
-    try:
-        with closing(score(_job(options), pieces)) as scored, closing(tally.watch(scored, total)) as watched:
-            write_results(options.output, watched, pieces[0])
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    with (
+        exit_on_sigterm(),
+        closing(score(_job(options), pieces)) as scored,
+        closing(tally.watch(scored, total)) as seen,
+    ):
+        write_results(options.output, seen, pieces[0])
     if tally.empty_keys:  # only a format with a header shows a mistyped name at the start
         print(f"No row has a value for --key {listing(tally.empty_keys)}. Check the spelling.", file=sys.stderr)
     failures = f" {tally.failed:,} failed: see the column `error`." if tally.failed else ""

@@ -40,7 +40,7 @@ class BaseClient(ABC):
             client_key: A PEM file of that certificate's key.
         """
         self._endpoint = Endpoint(address, tls, ca_cert, client_cert, client_key, token)
-        self._protocol = _protocol_for(self._endpoint)
+        self._protocol = protocol_for(self._endpoint)
         self._timeout, self._retries, self._idempotent = timeout, retries, idempotent
         self._closed = False
         self._call()  # a bad timeout or count is reported here, not at the first call
@@ -64,7 +64,7 @@ class BaseClient(ABC):
         return Call(self._endpoint.address, timeout, self._retries if retries is None else retries, self._idempotent)
 
 
-def _protocol_for(endpoint: Endpoint) -> Protocol:
+def protocol_for(endpoint: Endpoint) -> Protocol:
     if endpoint.is_rest:
         from salver.client.protocols.rest import RestProtocol
 

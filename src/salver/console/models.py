@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from salver.engines.plan import EngineChoice
 from salver.errors import NotFound, encodable
 from salver.servables.catalog import Canary, Catalog, HeldBack, Selector, State, Status
 from salver.serving.peers import common_statuses
@@ -21,6 +22,15 @@ class Engine(NamedTuple):
     note: str
     demoted: bool
     racing: bool
+    precision: str
+    precision_note: str
+
+    @classmethod
+    def of(cls, signature: str, choice: EngineChoice) -> Self:
+        return cls(
+            signature, choice.engine, round(choice.speedup, 2), encodable(choice.note), choice.demoted, choice.racing,
+            choice.precision, encodable(choice.precision_note),
+        )  # fmt: skip
 
 
 class WorkerView(NamedTuple):
@@ -36,17 +46,7 @@ def worker_views(catalog: Catalog) -> dict[str, WorkerView]:
         with suppress(NotFound):
             view.statuses.update(catalog.statuses(Selector(name)))
         for version, servable in catalog.ready(name).items():
-            view.engines[version] = [
-                Engine(
-                    signature,
-                    choice.engine,
-                    round(choice.speedup, 2),
-                    encodable(choice.note),
-                    choice.demoted,
-                    choice.racing,
-                )
-                for signature, choice in servable.model.choices.items()
-            ]
+            view.engines[version] = [Engine.of(*each) for each in servable.model.choices.items()]
     return views
 
 

@@ -14,6 +14,7 @@ from salver.wire.proto.examples import check_example_lengths
 from salver.wire.proto.tensors import from_proto
 
 Tensors: TypeAlias = Mapping[str, Array]
+FLOAT32_PRECISION = "float32"  # that is, the model's own
 # On a GPU other runs may hold the memory, and a retry can succeed.
 _OUT_OF_MEMORY = re.compile(r"(OOM when allocating tensor with shape.{,300}?) on /job:\S*device:CPU")
 
@@ -29,6 +30,10 @@ class Accelerator(Protocol):
     """A faster way to a signature's answers than the runtime that holds the model."""
 
     engine: str
+    precision: str
+
+    def output_change(self) -> float | None:
+        """What its audits have measured, if its precision is lower."""
 
     def run(self, plan: "Plan", inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
         """None for a request that it cannot take, and `Accelerated` for one that the faster engine answered."""
@@ -45,6 +50,7 @@ class EngineChoice:
     note: str = ""  # why the race ended as it did
     speedup: float = 1.0  # of the accelerator, as the race measured it
     demoted: bool = False  # the accelerator once gave a wrong answer
+    precision_note: str = ""  # why a version that was lowered runs in float32
     racing: bool = False  # a race has been asked for, and has not ended
     on_run: Callable[["Plan", Tensors], None] | None = None  # is shown the inputs of each run
 
@@ -53,6 +59,11 @@ class EngineChoice:
         """The one that is offered requests first."""
         accelerator = self.accelerator  # read once, since a demotion clears it from another thread
         return self.runtime if accelerator is None else accelerator.engine
+
+    @property
+    def precision(self) -> str:
+        accelerator = self.accelerator
+        return FLOAT32_PRECISION if accelerator is None else accelerator.precision
 
     def engine_of(self, outputs: Tensors) -> str:
         """The one that gave these outputs of `Plan.run`."""

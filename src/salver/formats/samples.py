@@ -14,7 +14,7 @@ from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature, TensorSpe
 from salver.savedmodel.warmup import warmup_logs
 from salver.wire.dtypes import BY_NAME, FLOATS, STRING, Array, string_array
 from salver.wire.proto.examples import from_input_view
-from salver.wire.proto.messages import ExamplesRequestView
+from salver.wire.proto.messages import ExamplesRequestView, PredictionLog
 from salver.wire.proto.tensors import from_proto
 
 _MAX_ELEMENTS = 1 << 24
@@ -22,14 +22,18 @@ _MAX_ELEMENTS = 1 << 24
 
 def recorded_inputs(folder: Path) -> Iterator[tuple[str, dict[str, Array]]]:
     """The signature and the inputs of each predict, classify and regress request in a version's warm-up file."""
-    for log in warmup_logs(folder):
-        if (kind := log.WhichOneof("log_type")) in ("predict_log", "classify_log", "regress_log"):
-            request = getattr(log, kind).request
-            if kind == "predict_log":
-                inputs = {alias: from_proto(proto) for alias, proto in request.inputs.items()}
-            else:
-                inputs = {"inputs": from_input_view(ExamplesRequestView.FromString(request.SerializeToString()).input)}
-            yield request.model_spec.signature_name or DEFAULT_SIGNATURE, inputs
+    return filter(None, map(inputs_in, warmup_logs(folder)))
+
+
+def inputs_in(log: PredictionLog) -> tuple[str, dict[str, Array]] | None:
+    if (kind := log.WhichOneof("log_type")) not in ("predict_log", "classify_log", "regress_log"):
+        return None
+    request = getattr(log, kind).request
+    if kind == "predict_log":
+        inputs = {alias: from_proto(proto) for alias, proto in request.inputs.items()}
+    else:
+        inputs = {"inputs": from_input_view(ExamplesRequestView.FromString(request.SerializeToString()).input)}
+    return request.model_spec.signature_name or DEFAULT_SIGNATURE, inputs
 
 
 def made_up_inputs(signature: Signature, traits: GraphTraits, seed: int = 0, rows: int = 1) -> dict[str, Array] | None:

@@ -23,7 +23,10 @@ _FOLDERS = tuple(name for each in FORMATS for name in (*each.weights, *each.asse
 # How the paths begin of the files that decide a version's answers.
 CONTENT = (*GRAPHS, *(f"{name}/" for name in _FOLDERS))
 # What a load can read. Anything else in a version's folder is neither watched nor fetched.
-MODEL_FILES, MODEL_FOLDERS = (*GRAPHS, "fingerprint.pb", "batching_params.pbtxt"), (*_FOLDERS, "assets.extra")
+MODEL_FILES, MODEL_FOLDERS = (
+    (*GRAPHS, "fingerprint.pb", "batching_params.pbtxt"),
+    (*(name for name in _FOLDERS if "/" not in name), "assets.extra"),
+)
 _EXPORTABLE = (".h5", ".hdf5", ".keras", ".meta", ".pb")
 
 

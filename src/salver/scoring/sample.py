@@ -9,9 +9,9 @@ from typing import NamedTuple
 from salver.engines.plan import Tensors
 from salver.engines.settings import EngineSettings
 from salver.errors import InvalidArgument, SalverError
+from salver.formats.samples import inputs_in
 from salver.graph.traits import GraphTraits
 from salver.model.names import choose_signature
-from salver.rollout.guard.traffic import from_log
 from salver.savedmodel.signatures import Signature
 from salver.savedmodel.warmup import read_logs
 from salver.scoring.feeding import Feeder, features_of
@@ -54,9 +54,8 @@ class Sample:
         wanted = [choose_signature(signatures, self.signature)] if self.signature else signatures
         for file in log_files_at(self.path):
             for number, log in enumerate(read_logs(file), 1):
-                for usage, inputs in from_log(log):
-                    if usage.signature in wanted and inputs is not None:
-                        yield Request(usage.signature, inputs, f"file {file.name}, request {number}")
+                if (found := inputs_in(log)) and found[0] in wanted:
+                    yield Request(*found, f"file {file.name}, request {number}")
 
     def _rows(self, signatures: Mapping[str, Signature], traits: Mapping[str, GraphTraits]) -> Iterator[Request]:
         name = choose_signature(signatures, self.signature)

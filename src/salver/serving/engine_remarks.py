@@ -2,11 +2,17 @@
 
 from collections.abc import Mapping
 
-from salver.engines.plan import EngineChoice
-from salver.errors import listing
+from salver.engines.plan import FLOAT32_PRECISION, EngineChoice
+from salver.errors import clip, listing
 
 
 def engine_remarks(choices: Mapping[str, EngineChoice]) -> str:
-    """Empty, as in TF Serving, once there is nothing to wait for."""
-    racing = [name for name, choice in choices.items() if choice.racing]
-    return f"It is serving, and may get faster: the engine race is pending for {listing(racing)}." if racing else ""
+    """Empty, as in TF Serving, for an ordinary version with nothing to wait for."""
+    remarks = [
+        f"Signature {clip(name)} runs in {choice.precision}{choice.precision_note and ': '}{choice.precision_note}."
+        for name, choice in choices.items()
+        if choice.precision != FLOAT32_PRECISION or choice.precision_note
+    ]
+    if racing := [name for name, choice in choices.items() if choice.racing]:
+        remarks.append(f"It is serving, and may get faster: the engine race is pending for {listing(racing)}.")
+    return " ".join(remarks)

@@ -127,6 +127,9 @@ class Service:
             for signature, choice in servable.model.choices.items()
         ]
         metrics.engines.set_all(((*labels, choice.engine), 1) for labels, choice in choices)
+        metrics.precisions.set_all(((*labels, choice.precision), 1) for labels, choice in choices)
+        changes = [(labels, each.output_change()) for labels, choice in choices if (each := choice.accelerator)]
+        metrics.output_changes.set_all((labels, change) for labels, change in changes if change is not None)
         metrics.pending_races.set_all((labels, 1) for labels, choice in choices if choice.racing)
         metrics.demotions.set_all((labels, 1) for labels, choice in choices if choice.demoted)
         return {(family.name, family.kind): family.series for family in metrics.families}

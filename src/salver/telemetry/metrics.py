@@ -44,6 +44,8 @@ class Metrics:
         self.run_time = Histogram("salver_run_microseconds", *version, "engine", buckets=_TIMES)
         self.run_requests = Histogram("salver_requests_per_run", *version, buckets=(1, 2, 10))
         self.engines = Gauge("salver_engine", *version, "engine")
+        self.precisions = Gauge("salver_precision", *version, "precision")
+        self.output_changes = Gauge("salver_precision_output_change", *version)
         self.pending_races = Gauge("salver_engine_race_pending", *version)
         self.demotions = Gauge("salver_engine_demoted", *version)
 

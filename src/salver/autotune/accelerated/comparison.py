@@ -106,14 +106,15 @@ class Comparison:
     def reference(self, given: Known) -> Known:
         return self.answer(given, self._threads, _LONGEST_RUN)
 
-    def check(self, core_outputs: list[Array], reference: Known) -> None:
-        """Raises Mismatch unless these outputs of the core agree with the reference."""
+    def check(self, core_outputs: list[Array], reference: Known) -> bool:
+        """Whether these outputs of the core vouch for their shape. Raises Mismatch if they are wrong."""
         known = {name: reference[name] for name in self._split.given} | self._named(core_outputs)
         if any(array.shape != reference[name].shape for name, array in known.items()):
             raise Mismatch("its result had another shape than TensorFlow's")
         if name := self._differing(self._rest.completed(known, self._threads, _LONGEST_RUN), reference, self._compared):
             aliases = (f"output '{clip(alias)}'" for alias, fetch in self._split.fetches.items() if fetch == name)
             raise Mismatch(f"its {next(aliases, 'result')} differed from TensorFlow's")
+        return True
 
     def audit(self, core_outputs: list[Array], given: Known) -> None:
         """The same, for a request that has been answered and that TensorFlow has not run."""

@@ -15,11 +15,12 @@ from salver.autotune.accelerated.split_run import Known, SplitRun
 from salver.autotune.verdict import Layout, Verdict
 from salver.engines.backend import Threads
 from salver.engines.engine import CompiledCore
-from salver.engines.plan import Accelerated, Plan, Tensors
+from salver.engines.plan import FLOAT32_PRECISION, Accelerated, Plan, Tensors
 from salver.engines.tensorflow.session import Session
 from salver.errors import DeadlineExceeded, SalverError
 from salver.wire.dtypes import Array
 
+_Comparing = Callable[[SplitRun, Threads], Comparison]
 _LONG_RUN = 0.002  # seconds; next to this, a hand-over to another thread costs nothing
 _COST_OF_A_COMPARISON = 5  # in runs on TensorFlow: an engine may compile kernels for each new shape
 _MAX_PLANS = 256
@@ -32,19 +33,26 @@ class Examined(NamedTuple):
 
 
 class AcceleratedSignature:
+    precision = FLOAT32_PRECISION
+
     def __init__(
-        self, engine: str, session: Session, core: CompiledCore, verdict: Verdict, settings: Mapping[bool, Threads]
-    ) -> None:
+        self, engine: str, session: Session, core: CompiledCore, verdict: Verdict, settings: Mapping[bool, Threads],
+        comparing: _Comparing | None = None,
+    ) -> None:  # fmt: skip
         """`settings` is for a lone caller (False) and for a crowd (True); it lacks one where TensorFlow is faster."""
         assert verdict.layout is not None
+        comparing = comparing or partial(Comparison, magnitudes=verdict.magnitudes)
         self.engine, self._core, self.settings, self._layout = engine, core, settings, verdict.layout
         self._long = min((timing.cpu_seconds for timing in verdict.timings), default=0) > _LONG_RUN
-        self._steps = lru_cache(_MAX_PLANS)(partial(_steps, session, verdict.layout, verdict.magnitudes))
+        self._steps = lru_cache(_MAX_PLANS)(partial(_steps, session, verdict.layout, comparing))
         self._shapes = Shapes()
         self._new_shapes = Budget(share=0.05, saved_seconds=5)
         self._audits = Budget(share=0.01, least_pause=1)
         # Once this is set, a sample of the requests is run again on TensorFlow.
         self.on_mismatch: Callable[[str], None] | None = None
+
+    def output_change(self) -> float | None:
+        return None
 
     def run(self, plan: Plan, inputs: Tensors, crowded: bool, timeout: float | None) -> dict[str, Array] | None:
         if (threads := self.settings.get(crowded)) is None:
@@ -109,12 +117,12 @@ class AcceleratedSignature:
             reference = comparison.reference(self._varied(given))
             if (results := self._run_core(core, split.core_inputs(reference), threads)) is None:
                 return
+            core.trim()
             try:
-                comparison.check(results, reference)
+                if comparison.check(results, reference):
+                    self._shapes.keep_static(shape, core)
             except Mismatch:
                 return
-            self._shapes.keep_static(shape, core)
-            core.trim()
         shape.may_be_static = True
 
     def _shape_of(self, given: Known, threads: Threads) -> Shape:
@@ -168,21 +176,23 @@ class AcceleratedSignature:
             shape.agrees = None if "alloc" in str(error) else False  # a shortage of memory passes
             raise
         self._core.trim()
-        comparison.check(results, reference)
-        shape.agrees = True
-        return True
+        shape.agrees = comparison.check(results, reference) or None
+        return bool(shape.agrees)
 
-    def _reported(self, occasion: str, compare: Callable[..., None], *arguments: object) -> None:
+    def _reported(self, occasion: str, compare: Callable[..., object], *arguments: object) -> None:
         try:
             compare(*arguments)
         except Mismatch as mismatch:
             if self.on_mismatch is not None:
-                self.on_mismatch(f"{mismatch} on {occasion}")
+                self.on_mismatch(self._reason(mismatch, occasion))
+
+    def _reason(self, mismatch: Mismatch, occasion: str) -> str:
+        return f"{mismatch} on {occasion}"
 
 
-def _steps(session: Session, layout: Layout, magnitudes: dict[str, float], plan: Plan) -> tuple[SplitRun, Comparison]:
+def _steps(session: Session, layout: Layout, comparing: _Comparing, plan: Plan) -> tuple[SplitRun, Comparison]:
     split = SplitRun(session, layout, plan)
-    return split, Comparison(split, plan.choice.crowded, magnitudes)
+    return split, comparing(split, plan.choice.crowded)
 
 
 def _copy(known: Known) -> Known:

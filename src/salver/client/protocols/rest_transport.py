@@ -63,7 +63,7 @@ def _open(kind: type[_Client], endpoint: Endpoint) -> _Client:
         return kind(
             base_url=endpoint.address,
             headers={"content-type": "application/json", **endpoint.headers},
-            verify=_tls_context(endpoint),
+            verify=tls_context(endpoint),
             limits=httpx.Limits(max_connections=100, max_keepalive_connections=100),
         )
     except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:  # httpx reads these variables here
@@ -73,7 +73,7 @@ def _open(kind: type[_Client], endpoint: Endpoint) -> _Client:
         ) from None
 
 
-def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
+def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
     # Loading the public authorities takes longer than a call, so it is done only where they are needed.
     public = endpoint.is_secure and endpoint.ca_cert is None
     return endpoint.load_pems(httpx.create_ssl_context() if public else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))

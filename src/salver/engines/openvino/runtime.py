@@ -16,6 +16,7 @@ from salver.wire.dtypes import Array
 
 # In a converted model: the entry of its runtime information, and the output, that hold its checks.
 INPUT_RANGES, MARGINS = "salver_input_ranges", "margins"
+PRECISION = "salver_precision"  # another such entry, in a lowered core
 _MAX_STATIC_CORES, _STATIC_WEIGHT_BYTES, _STATIC_INPUT_BYTES = 6, 64 << 20, 1 << 20
 
 
@@ -76,9 +77,16 @@ class OpenVinoCore:
             return self._compiled[threads]
 
 
+def supports_bfloat16() -> bool:
+    return "BF16" in runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 def _compile(model: Any, streams: int, cpus: int) -> Any:
+    in_bfloat16 = model.has_rt_info(PRECISION) and model.get_rt_info(PRECISION).astype(str) == "bf16"
+    if in_bfloat16 and not supports_bfloat16():
+        raise RuntimeError("this CPU has no bfloat16 arithmetic")
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # or it lowers the precision on some CPUs
+        "INFERENCE_PRECISION_HINT": "bf16" if in_bfloat16 else "f32",  # left alone, it may lower the precision
         "NUM_STREAMS": streams,
         "INFERENCE_NUM_THREADS": cpus,
         "ENABLE_HYPER_THREADING": True,

@@ -7,6 +7,7 @@ from salver.errors import DataLoss, listing
 from salver.formats.format import Incomplete
 from salver.savedmodel.checkpoint import is_whole_index, shard_sizes
 from salver.savedmodel.completeness import missing_assets, missing_variables
+from salver.savedmodel.lowered import missing_lowered_files
 from salver.savedmodel.reader import GRAPH_FILES, read_meta_graph, refuse_lfs_pointer
 from salver.wire.proto.fields import read_varint
 
@@ -32,7 +33,11 @@ def require_whole(folder: Path, tags: Collection[str]) -> None:
         if _is_cut_short(folder / "saved_model.pb"):
             raise _cut_short(folder, ["saved_model.pb"]) from None
         raise
-    if missing := missing_variables(folder, meta_graph) + missing_assets(folder, meta_graph):
+    if (
+        missing := missing_variables(folder, meta_graph)
+        + missing_assets(folder, meta_graph)
+        + missing_lowered_files(folder)
+    ):
         raise Incomplete(f"{folder} is missing {listing(missing, limit=5)}. Copy the whole SavedModel folder.")
     if short := _short_variables(folder / "variables"):
         raise _cut_short(folder, [f"variables/{name}" for name in short])

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from salver.formats.format import Defect, Format, Opened
 from salver.formats.savedmodel.arrival import require_whole
+from salver.savedmodel.lowered import LOWERED_FOLDER
 from salver.savedmodel.reader import GRAPH_FILES
 from salver.savedmodel.signatures import Signature
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 class SavedModelFormat(Format):
     name, runtime, library, package = "SavedModel", "tensorflow", "TensorFlow", "tensorflow"
-    graphs, weights, assets = GRAPH_FILES, ("variables",), ("assets",)
+    graphs, weights, assets = GRAPH_FILES, ("variables",), ("assets", LOWERED_FOLDER.as_posix())
 
     def require_whole(self, folder: Path, settings: "EngineSettings") -> None:
         require_whole(folder, settings.tags)

@@ -3,25 +3,24 @@
 import asyncio
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from statistics import median
 from time import perf_counter
 
-import numpy as np
-
 from salver.engines.backend import Threads
-from salver.engines.plan import Tensors
+from salver.engines.plan import FLOAT32_PRECISION, Plan, Tensors
 from salver.errors import DeadlineExceeded, SalverError, clip
 from salver.formats.loaded import LoadedModel
+from salver.model.change import Tally, percent
 from salver.model.heads import EXAMPLES_INPUT, read_classes, read_values
 from salver.rollout.guard.interface import breaks, outputs_of, reshapes_rest_reply, tensor_title
 from salver.rollout.guard.traffic import Recorded, Usage
 from salver.rollout.settings import Limits
 from salver.system.background import on_own_thread
-from salver.wire.dtypes import FLOATS, Array
+from salver.wire.dtypes import Array
 from salver.wire.proto.messages import RolloutReport
 from salver.wire.proto.tensors import from_proto
 
@@ -33,43 +32,6 @@ _CALLERS_ADVICE = re.compile(
     r" (Send it in that shape|Ask for less at once|Call it through predict)\."
     r"|: name another, or call it through predict"
 )
-
-
-@dataclass(slots=True)
-class Tally:
-    faults: Counter[str] = field(default_factory=Counter)  # how many requests showed each, by its words
-    _distance: float = 0.0
-    _size: float = 0.0
-
-    @property
-    def change(self) -> float:
-        """For floats, the mean difference as a share of the old values' mean size. Otherwise, the share that differ."""
-        return self._distance / self._size if self._size else float(self._distance > 0)
-
-    def add(self, old: Array, new: Array) -> None:
-        if old.ndim != new.ndim:
-            self.faults[f"has rank {new.ndim} instead of {old.ndim}"] += 1
-        if old.dtype in FLOATS or old.dtype.kind == "c":
-            wide = np.complex128 if old.dtype.kind == "c" else np.float64
-            self._add_floats(old.astype(wide), new.astype(wide))
-        else:
-            self._size += old.size
-            self._distance += np.count_nonzero(old != new) if old.shape == new.shape else max(old.size, 1)
-
-    def _add_floats(self, old: Array, new: Array) -> None:
-        alike = old.shape == new.shape
-        for fault, now, before in (
-            ("is NaN", np.isnan(new), np.isnan(old)),
-            ("is infinite", np.isinf(new), ~np.isfinite(old)),
-        ):
-            if (now & ~(before if alike else before.any())).any():
-                self.faults[fault] += 1
-        known = np.isfinite(old) & np.isfinite(new) if alike else np.isfinite(old)
-        with np.errstate(over="ignore"):
-            size = float(np.abs(old[known]).sum())
-            distance = float(np.abs(new[known] - old[known]).sum()) if alike else size or 1.0
-        if np.isfinite(self._size + size + self._distance + distance):
-            self._size, self._distance = self._size + size, self._distance + distance
 
 
 async def compare(old: LoadedModel, new: LoadedModel, requests: Iterable[Recorded], limits: Limits) -> RolloutReport:
@@ -152,7 +114,7 @@ class _Comparison:
         return self._old.traits[name].pure and self._new.traits[name].pure
 
     def _timed(self, model: LoadedModel, usage: Usage, inputs: Tensors) -> tuple[Tensors, float]:
-        """On TensorFlow in both versions, since only the old one can have won its race yet."""
+        """Timed on TensorFlow in both versions, since only the old one can have won its race yet."""
         name = usage.signature
         plan = model.plan(name, inputs, outputs_of(usage, model))
         feeds = {a: inputs[a] if a in inputs else from_proto(plan.signature.defaults[a]) for a in plan.inputs}
@@ -162,6 +124,8 @@ class _Comparison:
             started = perf_counter()
             outputs = plan.run_reference(feeds, Threads.ONE if one_core else Threads.POOL, _RUN_SECONDS)
             best = min(best, perf_counter() - started)
+        if plan.choice.precision != FLOAT32_PRECISION:
+            outputs = _at_its_precision(plan, feeds)
         if usage.api != "Predict":
             (read_classes if usage.api == "Classify" else read_values)(outputs, len(inputs[EXAMPLES_INPUT]))
         return outputs, best
@@ -203,9 +167,14 @@ class _Comparison:
                 )
 
 
+def _at_its_precision(plan: Plan, feeds: Tensors) -> dict[str, Array]:
+    """TensorFlow may answer the first two requests of a shape, and so would hide what callers will get."""
+    for _ in range(3):
+        outputs = plan.run(feeds, timeout=_RUN_SECONDS)
+        if plan.choice.engine_of(outputs) != plan.choice.runtime:
+            break
+    return outputs
+
+
 def _medians(seconds: list[tuple[float, float]]) -> tuple[float, float]:
     return median(old for old, _ in seconds), median(new for _, new in seconds)
-
-
-def percent(share: float) -> str:
-    return f"{float(f'{share * 100:.3g}'):g}%"

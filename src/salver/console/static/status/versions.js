@@ -91,6 +91,7 @@ function engineLine(route, named, workers) {
   return h(
     "div.engine",
     h("strong", engineName(route.engine)),
+    route.precision !== "float32" && h("span.lead.warn", route.precision),
     lead && h(`span.lead.${route.engine === "openvino" ? "good" : "idle"}`, lead),
     answeredShare(route),
     route.demoted && h("span.lead.warn", "OpenVINO demoted"),
@@ -98,5 +99,6 @@ function engineLine(route, named, workers) {
     route.workers < workers && h("span.muted", `in ${route.workers} of ${workers} workers`),
     named && h("code", h("bdi", route.signature)),
     route.note && h("small", sentence(route.note)),
+    route.precision_note && h("small", sentence(`it runs in float32: ${route.precision_note}`)),
   );
 }
