@@ -382,6 +382,7 @@ _WINDOWED = {
 }
 for name, padding in product(_WINDOWED, ["SAME", "VALID"]):  # apart, since a tensor with two readers is not fused
     case(f"fused Pad and {padding} {name}", lambda x, f=_WINDOWED[name], p=padding: f(_padded(x), p), IMAGES[:3])
+case("a Pad of nothing", lambda x: nn.conv2d(tf.pad(x, [[0, 0]] * 4), w(x, 1, 1, 3, 2), 2, "VALID"), IMAGES[:3])
 case("fused PadV2", lambda x: _WINDOWED["convolution"](_padded(x, 1.0), "VALID"), IMAGES[:3], absolute=1e-6)
 _NOT_RISING = {
     "abs": abs,

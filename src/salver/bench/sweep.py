@@ -8,7 +8,7 @@ from typing import Self
 from salver.bench.load import Outcome, percentile
 
 _SHARES = (0.1, 0.25, 0.5, 0.7, 0.85, 1.0)  # of the capacity, as it was first estimated
-_FURTHER, _MOST_STEPS, _HALVINGS = 1.25, 20, 2
+_FURTHER, _MOST_STEPS, _HALVINGS = 1.25, 20, 3
 _KEEPING_UP = 0.95
 
 

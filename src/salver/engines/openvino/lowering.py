@@ -18,6 +18,7 @@ from salver.errors import FailedPrecondition
 from salver.wire.dtypes import Array
 
 _LAYERS = ("Convolution", "ConvolutionBackpropData", "Einsum", "GroupConvolution", "MatMul")
+_MANY_VALUES = 4096  # in a request
 _BEYOND = 0.25  # of an input's span in calibration, at each end. A request that goes further runs in float32
 # How an op is marked in a model's file to stay in float32, by releases of OpenVINO up to 2026.1 and by later ones.
 _KEPT = ({"name": "precise"}, {"name": "DisablePrecisionConversion", "value": "dynamic:f16,bf16"})
@@ -77,8 +78,12 @@ def _calibrated(model: Any, calibration: Sequence[list[Array]], on_step: Callabl
         return {f"input_{number}:0": array for number, array in enumerate(arrays)}
 
     nncf = _nncf()
+    # NNCF takes the mean of each request's extremes. That sheds an image's outliers, but would clip a short row.
+    estimators = nncf.quantization.range_estimator.RangeEstimatorParametersSet
+    few = sum(array.size for arrays in calibration for array in arrays) < _MANY_VALUES * len(calibration)
     advanced = nncf.AdvancedQuantizationParameters(
         overflow_fix=nncf.OverflowFix.ENABLE,  # weights of 7 bits, or a CPU without VNNI would give other answers
+        activations_range_estimator_params=estimators.MINMAX if few else estimators.MEAN_MINMAX,
         batchwise_statistics=False,
         backend_params={"compress_weights": False},  # so that a layer can still be given its own back
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -62,14 +63,18 @@ def _shield(ops: Any, port: Any) -> None:
     port.replace_source_output(ops.maximum(port.get_source_output(), np.finfo(_F).min).output(0))
 
 
-def _shield_padding(ops: Any, node: Any) -> None:
+def _shield_padding(ops: Any, node: Any) -> Any:
     """OpenVINO folds a Pad into the window after it, but gets the size wrong with SAME padding or a 1x1 filter."""
+    with suppress(RuntimeError):  # its amounts depend on the request
+        if not any(_constant_value(ops, amounts).any() for amounts in node.input_values()[1:3]):
+            return node.output(0).replace(node.input_value(0))  # Hugging Face pads by nothing ahead of each 1x1 filter
     for port in node.output(0).get_target_inputs() if node.get_element_type() == openvino().Type.f32 else ():
         reader = port.get_node()
         windowed = reader.get_type_name() in ("Convolution", "GroupConvolution", "MaxPool")
         pointwise = windowed and reader.get_input_size() > 1 and list(reader.get_input_shape(1))[-2:] == [1, 1]
         if not windowed or pointwise or reader.get_attributes()["auto_pad"].startswith("same"):
             _shield(ops, port)
+    return None
 
 
 def _shield_maximum(ops: Any, node: Any) -> None:
