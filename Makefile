@@ -18,7 +18,7 @@ endif
 test: $(VENV)/.dev lint docs  ## The linters and the manual's site, then the tests.
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-test-slow: $(VENV)/.dev build/retinanet  ## Tests that install packages.
+test-slow: $(VENV)/.dev build/retinanet build/huggingface  ## Tests that install packages or download models.
 	$(BIN)/pytest -m slow --ignore=tests/cluster
 
 # Some of Ray's ports open on every interface, so its tests get a network of their own. Linux only.
@@ -63,6 +63,11 @@ $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
 # keras-retinanet installs a package called `tests`, which would hide ours, so it gets a folder of its own.
 build/retinanet: examples/retinanet/requirements.txt | $(BIN)/python
 	$(PIP) --no-deps --upgrade --target $@ --requirement $<
+	@touch $@
+
+# PyTorch is too large for every developer's environment.
+build/huggingface: tests/formats/huggingface-requirements.txt | $(BIN)/python
+	$(PIP) --no-deps --no-compile --upgrade --target $@ --requirement $<
 	@touch $@
 
 build/transformers: benchmarks/requirements.txt | $(BIN)/python  ## For the benchmark's trained models.

@@ -48,12 +48,16 @@ nav:
   - How-to guides:
       - migrating.md
       - export.md
+      - onnx.md
+      - text.md
+      - python-steps.md
       - inspect.md
       - client.md
       - scoring.md
       - models.md
       - rollouts.md
       - batching.md
+      - precision.md
       - console.md
       - embedding.md
       - operating.md

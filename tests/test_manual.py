@@ -1,10 +1,10 @@
 """The tutorial, and the opening examples that no other test runs, do what the manual says."""
 
 import doctest
+import json
 import os
 import re
 import shlex
-import subprocess
 import sys
 import tomllib
 from contextlib import ExitStack
@@ -14,27 +14,9 @@ import pytest
 
 import salver
 from salver.cli.main import main
+from tests.support.manual import blocks, curl, run_page, serve, shell
 from tests.support.paths import ROOT
-from tests.support.server import Server, eventually
-
-
-def blocks(page, language=r"\w+"):
-    """(language, code) pairs."""
-    return re.findall(rf"```({language})\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
-
-
-def serve(command):
-    program, verb, *arguments = shlex.split(command)
-    assert (program, verb) == ("salver", "serve")
-    return Server(*arguments)
-
-
-def shell(command):
-    return subprocess.check_output(["sh", "-ec", command], text=True)
-
-
-def curl(command, server):
-    return shell(f"{command.strip().replace('localhost:8501', server.url)} --silent --noproxy '*'")
+from tests.support.server import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +69,24 @@ def test_the_example_of_the_python_api():
     [(_, program)] = blocks("python.md")
     assert "assert" in program
     exec(program, {})
+
+
+def test_the_example_of_a_python_step():
+    assert blocks("python-steps.md")[0][1] in Path("examples/churn/model.py").read_text()
+    [churn] = json.loads(run_page("python-steps.md")[-1])["predictions"]
+    assert churn > 0.8
+
+
+def test_the_example_of_onnx():
+    [row] = json.loads(run_page("onnx.md")[-1])["predictions"]
+    assert row["species"] == row["output_probability_keys"][0] == "setosa" and row["output_probability"][0] > 0.9
+
+
+def test_the_example_of_quantize_and_bench():
+    shell(blocks("index.md")[-1][1])
+    exec(blocks("precision.md")[0][1], {})
+    quantized, _, measured = run_page("precision.md")
+    assert "Wrote models/digits/3" in quantized and "p99 ms" in measured
 
 
 def test_every_extra_and_public_name_is_in_the_manual():

@@ -3,22 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from salver.engines.settings import EngineSettings
 from salver.engines.table import ENGINE_SETTINGS
 from salver.errors import FailedPrecondition, InvalidArgument, clip, listing
 from salver.formats.loaded import LoadedModel, open_model
 from salver.formats.search import find_model
-from salver.model import heads
-from salver.model.examples import ExampleLike, FeatureTypes, example_list, serialized
-from salver.model.feeds import feeds_for
-from salver.model.interface import Classifications, Model
-from salver.model.names import choose_signature, example_tasks, listed, output_aliases
+from salver.model.examples import FeatureTypes
+from salver.model.names import listed
+from salver.model.over_arrays import ModelOverArrays
 from salver.savedmodel.reader import SERVE_TAGS
-from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature
+from salver.savedmodel.signatures import Signature
 from salver.wire.dtypes import Array
-from salver.wire.proto.examples import with_context
 
 
 def load(
@@ -29,7 +26,7 @@ def load(
     engine: str = "tensorflow",
     load_ops: Iterable[str] = (),
 ) -> "LocalModel":
-    """Load a SavedModel, or the latest version under a base path. It is a program: load only a trusted one.
+    """Load a version of any format, or the latest version under a base path. It is a program: load only a trusted one.
 
     It uses the server's engines, and does not import TensorFlow's Python package.
 
@@ -48,15 +45,11 @@ def load(
     return LocalModel(loaded)
 
 
-class LocalModel(Model):
+class LocalModel(ModelOverArrays):
     """The model that `salver.load` returns. A `with` block closes it."""
 
     def __init__(self, loaded: LoadedModel) -> None:
         self._loaded = loaded
-        self._feature_types: Mapping[str, FeatureTypes] = {
-            name: {key: feature.dtype for key, feature in traits.features.items()}
-            for name, traits in loaded.traits.items()
-        }
 
     def __repr__(self) -> str:
         return f"<model at {self._loaded.folder}>"
@@ -64,44 +57,6 @@ class LocalModel(Model):
     @property
     def signatures(self) -> Mapping[str, Signature]:
         return self._loaded.signatures
-
-    def predict(
-        self, inputs: Any, *, signature: str | None = None, outputs: Iterable[str] | None = None
-    ) -> dict[str, Array]:
-        name = choose_signature(self.signatures, signature)
-        aliases = output_aliases(outputs, self.signatures[name])
-        feeds = feeds_for(self.signatures[name], inputs, self._feature_types[name])
-        arrays = self._run(name, feeds, sorted({*aliases.values()}))
-        return {key: arrays[alias] for key, alias in aliases.items()} or arrays
-
-    def classify(
-        self, examples: Iterable[ExampleLike], *, context: ExampleLike = None, signature: str | None = None
-    ) -> Classifications:
-        name = choose_signature(self.signatures, signature, CLASSIFY_METHOD)
-        aliases = heads.classify_outputs(self.signatures[name])
-        labels, scores = heads.read_classes(*self._run_examples(name, examples, context, aliases))
-        return [
-            [(label.decode(errors="backslashreplace"), score) for label, score in zip(*row, strict=True)]
-            for row in zip(labels.tolist(), scores.tolist(), strict=True)
-        ]
-
-    def regress(
-        self, examples: Iterable[ExampleLike], *, context: ExampleLike = None, signature: str | None = None
-    ) -> Array:
-        name = choose_signature(self.signatures, signature, REGRESS_METHOD)
-        aliases = heads.regress_outputs(self.signatures[name])
-        return heads.read_values(*self._run_examples(name, examples, context, aliases))
-
-    def multi_inference(
-        self, examples: Iterable[ExampleLike], *, signatures: Iterable[str], context: ExampleLike = None
-    ) -> dict[str, Classifications | Array]:
-        examples = example_list(examples)
-        return {
-            name: (self.regress if method == REGRESS_METHOD else self.classify)(
-                examples, context=context, signature=name
-            )
-            for name, method in example_tasks(self.signatures, signatures).items()
-        }
 
     def close(self) -> None:
         """Free the model's memory now, without waiting for the garbage collector."""
@@ -118,11 +73,5 @@ class LocalModel(Model):
             raise FailedPrecondition("This model is closed. Load it again.")
         return self._loaded.predict(name, feeds, outputs)
 
-    def _run_examples(
-        self, name: str, examples: Iterable[ExampleLike], context: ExampleLike, outputs: Sequence[str]
-    ) -> tuple[dict[str, Array], int]:
-        """The outputs, and how many examples there were."""
-        types = self._feature_types[name]
-        shared = b"" if context is None else serialized(context, types)
-        feed = with_context([serialized(example, types) for example in example_list(examples)], shared)
-        return self._run(name, {heads.EXAMPLES_INPUT: feed}, outputs), len(feed)
+    def _feature_types(self, name: str) -> FeatureTypes:
+        return self._loaded.feature_types(name)

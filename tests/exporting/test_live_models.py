@@ -11,7 +11,7 @@ import tf_keras
 
 import salver
 from salver.errors import FailedPrecondition, InvalidArgument, Unimplemented
-from salver.exporting.verifying import largest_difference
+from salver.exporting.agreement import largest_difference
 from salver.savedmodel.warmup import warmup_logs
 from salver.wire.proto.tensors import from_proto
 from tests.exporting.support import doubler, function, interface, run

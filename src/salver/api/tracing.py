@@ -132,6 +132,7 @@ def _stages(timeline: Timeline, started: float, ended: float) -> Iterator[_Stage
     for run in runs:
         attributes: Attributes = {"salver.engine": run.engine, "salver.batch.requests": run.requests}
         attributes |= {"salver.batch.size": run.rows} if run.rows else {}
+        attributes |= {"salver.called_model": run.model} if run.model else {}
         yield _Stage("run", run.started, min(run.ended or settled, settled), attributes, run.failed)
     if timeline.answered:
         yield _Stage("encode", settled, ended)

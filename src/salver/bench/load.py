@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, cycle, islice
-from time import perf_counter, thread_time
+from time import perf_counter, process_time
 
 from salver.bench.senders import Sender
 from salver.client.calls import Send
@@ -54,7 +54,7 @@ def arrivals(rate: float, count: int) -> list[float]:
 async def at_a_set_rate(send: Sender, requests: Sequence[Send], rate: float, count: int) -> Outcome:
     """Sends whether or not replies have come. A call that goes out late is timed from when it was due."""
     outcome, in_flight, lags = Outcome(), set[asyncio.Task[None]](), list[float]()
-    schedule, started, cpu_started = arrivals(rate, count), perf_counter(), thread_time()
+    schedule, started, cpu_started = arrivals(rate, count), perf_counter(), process_time()
     for due, request in zip(schedule, cycle(requests)):
         await asyncio.sleep(max(0, started + due - perf_counter()))
         if len(in_flight) >= MAX_IN_FLIGHT:
@@ -66,7 +66,7 @@ async def at_a_set_rate(send: Sender, requests: Sequence[Send], rate: float, cou
         task.add_done_callback(in_flight.discard)
     await asyncio.gather(*in_flight)
     outcome.seconds = perf_counter() - started
-    outcome.bottleneck = percentile(lags, 90) > _LATE or thread_time() - cpu_started > _FULL_CORE * outcome.seconds
+    outcome.bottleneck = percentile(lags, 90) > _LATE or process_time() - cpu_started > _FULL_CORE * outcome.seconds
     return outcome
 
 
@@ -77,8 +77,8 @@ async def back_to_back(send: Sender, requests: Sequence[Send], callers: int, cou
         for request in turns:
             await outcome.record(send, request, perf_counter())
 
-    outcome, turns, started, cpu_started = Outcome(), islice(cycle(requests), count), perf_counter(), thread_time()
+    outcome, turns, started, cpu_started = Outcome(), islice(cycle(requests), count), perf_counter(), process_time()
     await asyncio.gather(*(call(turns) for _ in range(callers)))
     outcome.seconds = perf_counter() - started
-    outcome.bottleneck = thread_time() - cpu_started > _FULL_CORE * outcome.seconds
+    outcome.bottleneck = process_time() - cpu_started > _FULL_CORE * outcome.seconds
     return outcome

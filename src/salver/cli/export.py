@@ -1,4 +1,4 @@
-"""`salver export`: a Keras file or a TF1 graph to the next version under a base path."""
+"""`salver export`: a training file to the next version under a base path."""
 
 import argparse
 import json
@@ -21,7 +21,8 @@ from salver.exporting.quiet import muted_stderr
 _EXAMPLES = """examples:
   salver export model.h5 models/mine
   salver export pets.keras models/pets --image_bytes --image_scale unit --labels labels.txt
-  salver export frozen.pb models/old --inputs image=Placeholder:0 --outputs scores=Softmax:0"""
+  salver export frozen.pb models/old --inputs image=Placeholder:0 --outputs scores=Softmax:0
+  salver export all-MiniLM-L6-v2 models/embed --long_text truncate"""
 
 
 def main(argv: Sequence[str]) -> int:
@@ -49,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         argument_default=argparse.SUPPRESS,  # the defaults are those of `salver.export`
     )
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a .h5 or .keras file, a TF1 checkpoint or a frozen graph")
+    add("source", metavar="SOURCE", help="a Keras or ONNX file, a TF1 checkpoint or graph, or a Hugging Face folder")
     add("base_path", metavar="BASE_PATH", help="the folder of the model's versions")
     add("--version", type=int, metavar="N", help="default: the highest there, plus one")
     add("--signature", metavar="NAME", help="default: serving_default")
@@ -78,6 +79,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--head", metavar="OUTPUT", help="the output to score, where several could be")
     add("--softmax", action="store_true", help="turn logits into probabilities")
     add("--top_k", type=int, metavar="K", help="keep the K best classes, best first")
+
+    add = parser.add_argument_group("text").add_argument
+    add("--long_text", metavar="HOW", help="for text past the model's length: refuse (default) or truncate")
+    add("--pooling", metavar="HOW", help="of tokens into an embedding: mean, cls or max; default: the folder's own")
+    add("--normalize", action="store_true", help="scale each embedding to length 1")
     return parser
 
 
@@ -142,10 +148,11 @@ def _showing_progress(verbose: bool) -> Iterator[list[str]]:
 
 
 def _signature_lines(folder: Path) -> Iterator[str]:
-    from salver.savedmodel.reader import read_meta_graph
-    from salver.savedmodel.signatures import callable_signatures
+    from salver.engines.settings import EngineSettings
+    from salver.formats.table import format_of
 
-    for name, signature in callable_signatures(read_meta_graph(folder).signature_def).items():
+    settings = EngineSettings()
+    for name, signature in format_of(folder, settings).signatures(folder, settings).items():
         inputs, outputs = (
             ", ".join(f"{alias} {spec}" for alias, spec in specs.items())
             for specs in (signature.inputs, signature.outputs)

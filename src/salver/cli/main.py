@@ -12,7 +12,7 @@ COMMANDS = {
     "show": "print the signatures of a model or a server",
     "run": "run one inference, in this process",
     "call": "run one inference, on a server",
-    "export": "turn a Keras file or a TF1 graph into a SavedModel",
+    "export": "turn a Keras, TF1, ONNX or Hugging Face model into the next version",
     "diff": "replay requests on two versions, and say what the new one breaks",
     "score": "run a model over a dataset, here or on Ray",
     "tune": "race the engines now and cache the verdict",
@@ -23,6 +23,8 @@ COMMANDS = {
 _EXTRAS = {
     "server": {"ai_edge_litert", "hpack", "httptools", "platformdirs", "psutil", "uvloop"},
     "export": {"h5py", "keras", "tf_keras"},
+    "onnx": {"onnxruntime", "tokenizers"},
+    "huggingface": {"onnxscript", "torch", "transformers"},
     "quantize": {"nncf"},
     "bench": {"aiohttp", "matplotlib"},
     "cloud": {"obstore"},

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Protocol
 
+from salver.errors import InvalidArgument
 from salver.wire.dtypes import Array, DType
 
 
@@ -26,3 +27,9 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Calls that are running finish first. Later ones raise Unavailable."""
+
+
+def require_dtypes(arrays: Sequence[Array], dtypes: Sequence[DType]) -> None:
+    for position, (array, dtype) in enumerate(zip(arrays, dtypes, strict=True)):
+        if array.dtype != dtype.numpy:
+            raise InvalidArgument(f"Expects arg[{position}] to be {dtype.label}")

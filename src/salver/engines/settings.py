@@ -18,6 +18,7 @@ class EngineSettings:
     session_config: bytes = b""  # a serialized ConfigProto; the fields above override it where they are set
     prefer_tflite: bool = False
     tflite_interpreters: int = 0  # 0 for one on each usable CPU
+    allow_python: bool = True  # a server, which loads whatever appears in its folders, has it off by default
     op_libraries: tuple[str, ...] = ()  # paths of `.so` files, or names of packages
     max_filled_bytes: int = MAX_FILLED_BYTES  # for one request, whether a caller's or a warm-up file's
 

@@ -1,1 +1,1 @@
-"""Keras files, TF1 graphs and live models to verified SavedModels."""
+"""Training files and live models to verified versions."""

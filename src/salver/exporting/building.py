@@ -1,6 +1,5 @@
 """The steps that need TensorFlow: load, wrap, save and verify."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -10,26 +9,27 @@ import numpy as np
 
 from salver.errors import listing
 from salver.exporting import heads, samples, saving, verifying
-from salver.exporting.endpoints import Endpoint, from_live, plain_spec, renamed
+from salver.exporting.agreement import largest_difference
+from salver.exporting.endpoints import Endpoint, from_live, plain_specs, renamed
 from salver.exporting.failures import blaming
 from salver.exporting.images import taking_image_bytes
 from salver.exporting.options import CLASSIFY_SIGNATURE, REGRESS_SIGNATURE, Options
+from salver.exporting.progress import log, step
 from salver.exporting.samples import Arrays
 from salver.exporting.sources.detection import GraphFile, KerasFile
 from salver.exporting.sources.keras_files import load_keras_file
 from salver.exporting.sources.legacy_imports import keras_2_imports, lambda_imports
 from salver.exporting.sources.tf1 import graph_endpoint
+from salver.exporting.warmup import write_warmup
 from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
 from salver.wire.dtypes import FLOATS, Array
-
-log = logging.getLogger(__name__)
 
 
 def build(source: Any, options: Options, folder: Path, model_name: str) -> None:
     """Fill `folder` with a SavedModel that gives the answers of `source`, or raise."""
     with _loaded(source, options) as model:
-        _step("Writing the SavedModel")
+        step("Writing the SavedModel")
         # A model of a fixed batch size keeps it, though its encoded images no longer show it.
         fixed_rows = min({spec.shape[0] for spec in model.inputs.values() if spec.shape.rank} - {None}, default=None)
         image_inputs = []
@@ -44,22 +44,22 @@ def build(source: Any, options: Options, folder: Path, model_name: str) -> None:
         cases = [{name: _inputs_for(endpoint, batch) for name, endpoint in endpoints.items()} for batch in batches]
         # Saving comes first, so that a model with state starts from the same one on both sides.
         saving.save(functions, endpoints, folder)
-        _step("Comparing it with the original")
+        step("Comparing it with the original")
         _verify(folder, endpoints, cases, options)
     if saving.changes_state(functions):
         log.info("No warm-up file was written, since every call changes this model's state.")
     else:
-        saving.write_warmup(folder, model_name, endpoints, cases[0])
+        write_warmup(folder, model_name, {name: (each.method, cases[0][name]) for name, each in endpoints.items()})
 
 
 @contextmanager
 def _loaded(source: Any, options: Options) -> Iterator[Endpoint]:
     if isinstance(source, GraphFile):
-        _step(f"Reading {source.path.name}")
+        step(f"Reading {source.path.name}")
         with graph_endpoint(source, options) as endpoint:
             yield endpoint
     elif isinstance(source, KerasFile):
-        _step(f"Reading {source.path.name}" + (f" with Keras {source.keras}" if source.keras else ""))
+        step(f"Reading {source.path.name}" + (f" with Keras {source.keras}" if source.keras else ""))
         with _imports_for(source, options):
             yield renamed(from_live(load_keras_file(source, options.load)), options.inputs, options.outputs)
     else:
@@ -80,7 +80,7 @@ def _chosen_names(source: Any, options: Options) -> list[str]:
 
 def _test_batches(model: Endpoint, sample: Any, fixed_rows: int | None, image_inputs: list[str]) -> list[Arrays]:
     """The first becomes the warm-up. One row fits any batching limit; two show that the batch size is still free."""
-    specs = {name: plain_spec(spec) for name, spec in model.inputs.items()}
+    specs = plain_specs(model.inputs)
     if sample is not None:
         return [samples.fitted(sample, specs)]
     return [samples.made_up(specs, rows, image_inputs) for rows in ([fixed_rows] if fixed_rows else [1, 2])]
@@ -111,7 +111,7 @@ def _verify(folder: Path, endpoints: Mapping[str, Endpoint], cases: list[dict[st
             with blaming(f"The original model fails on {failure[0]}", failure[1]):
                 expected = verifying.run_original(endpoints[name], inputs)
             actual = run_export(name, inputs)
-            difference = max(difference, verifying.largest_difference(expected, actual, options.tolerance))
+            difference = max(difference, largest_difference(expected, actual, options.tolerance))
             answers.append(expected)
     log.info("Verified against the original: the largest difference is %.3g.", difference)
     if broken := sorted({name for answer in answers for name, array in answer.items() if _has_nan(array)}):
@@ -129,7 +129,3 @@ def _all_alike(answers: list[Arrays]) -> bool:
     """Whether each output is a single value throughout, as from a detector that finds nothing."""
     outputs = ([answer[name].ravel() for answer in answers if name in answer] for name in set[str]().union(*answers))
     return all(len(np.unique(np.concatenate(arrays))) <= 1 for arrays in outputs)
-
-
-def _step(text: str) -> None:
-    log.info("%s", text, extra={"step": True})

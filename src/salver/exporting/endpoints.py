@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from salver.errors import FailedPrecondition, InvalidArgument, Unimplemented, clip, listing
+from salver.errors import FailedPrecondition, InvalidArgument, Unimplemented, clip
 from salver.exporting.failures import blaming
+from salver.exporting.names import described, new_names
 from salver.exporting.options import Aliases
 from salver.exporting.sources.keras_files import keras_of
 from salver.savedmodel.signatures import PREDICT_METHOD, TensorSpec
@@ -40,7 +41,8 @@ def from_live(model: Any) -> Endpoint:
 
 
 def renamed(endpoint: Endpoint, inputs: Aliases, outputs: Aliases) -> Endpoint:
-    new_in, new_out = _new_names(endpoint.inputs, inputs, "input"), _new_names(endpoint.outputs, outputs, "output")
+    new_in = new_names(plain_specs(endpoint.inputs), inputs, "input")
+    new_out = new_names(plain_specs(endpoint.outputs), outputs, "output")
 
     def call(tensors: Tensors) -> Tensors:
         results = endpoint.call({old: tensors[new] for old, new in new_in.items()})
@@ -59,8 +61,12 @@ def plain_spec(spec: Any) -> TensorSpec:
     return TensorSpec("", spec.dtype.name, shape)
 
 
+def plain_specs(specs: Specs) -> dict[str, TensorSpec]:
+    return {name: plain_spec(spec) for name, spec in specs.items()}
+
+
 def describe(specs: Specs) -> str:
-    return ", ".join(f"{clip(name)} {plain_spec(spec)}" for name, spec in specs.items())
+    return described(plain_specs(specs))
 
 
 def _from_keras(model: Any, keras: int) -> Endpoint:
@@ -164,21 +170,3 @@ def _not_dense(kind: str, name: str) -> Unimplemented:
         f"The {kind} {clip(name)} is not a dense tensor, which is all that a request or an answer can hold. "
         "Export a tf.function that converts it."
     )
-
-
-def _new_names(specs: Specs, aliases: Aliases, kind: str) -> dict[str, str]:
-    """The new name for each old one. Bare names go by position, and NEW=OLD leaves the rest as they are."""
-    have = f"The model's {kind}s are {describe(specs)}."
-    by_old = {old: new for new, old in aliases.items() if old is not None}
-    if aliases and not by_old:
-        if len(aliases) != len(specs):
-            raise InvalidArgument(f"--{kind}s needs {len(specs)} names in order, or NEW=OLD. {have}")
-        return dict(zip(specs, aliases, strict=True))
-    if len(by_old) != len(aliases):
-        raise InvalidArgument(f"--{kind}s takes either bare names or NEW=OLD with each OLD once. {have}")
-    if unknown := by_old.keys() - specs.keys():
-        raise InvalidArgument(f"--{kind}s takes NEW=OLD, and there is no {kind} {listing(unknown)}. {have}")
-    names = {old: by_old.get(old, old) for old in specs}
-    if len(set(names.values())) != len(names):
-        raise InvalidArgument(f"--{kind}s gives two {kind}s the same name. {have}")
-    return names

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from salver.errors import InvalidArgument, clip, listing
+from salver.formats.text.config import POOLINGS
 from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
 from salver.wire.text import checked_text
 
@@ -20,6 +21,7 @@ Aliases: TypeAlias = Mapping[str, str | None]
 CLASSIFY_SIGNATURE = "classification"
 REGRESS_SIGNATURE = "regression"
 RESIZE_MODES = ("stretch", "crop", "pad")
+LONG_TEXT = ("refuse", "truncate")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,17 @@ class ScoreOptions:
 
 
 @dataclass(frozen=True, slots=True)
+class TextOptions:
+    long_text: str | None
+    pooling: str | None
+    normalize: bool
+
+    def __post_init__(self) -> None:
+        _one_of("--long_text", self.long_text, LONG_TEXT)
+        _one_of("--pooling", self.pooling, POOLINGS)
+
+
+@dataclass(frozen=True, slots=True)
 class Options:
     signature: str
     inputs: Aliases
@@ -95,6 +108,7 @@ class Options:
     load: LoadOptions
     image: ImageOptions
     score: ScoreOptions
+    text: TextOptions
     sample: Any
     tolerance: float
 
@@ -105,6 +119,18 @@ class Options:
             raise InvalidArgument(f"The tf.Example signature is named {self.signature}. Choose another --signature.")
         if not self.tolerance >= 0:
             raise InvalidArgument(f"--tolerance must be 0 or more, not {self.tolerance}.")
+
+    def allow_only(self, source: str, *allowed: str) -> None:
+        """Of the flags that depend on the kind of source."""
+        load, score, text = self.load, self.score, self.text
+        flags = {
+            "inputs": self.inputs, "outputs": self.outputs, "architecture": load.architecture, "feed": load.feed,
+            "allow_lambda": load.allow_lambda, "image_bytes": self.image.wanted, "labels": score.labels,
+            "classify": score.classify, "regress": score.regress, "head": score.head, "softmax": score.softmax,
+            "top_k": score.top_k, "long_text": text.long_text, "pooling": text.pooling, "normalize": text.normalize,
+        }  # fmt: skip
+        if refused := [f"--{name}" for name, value in flags.items() if value and name not in allowed]:
+            raise InvalidArgument(f"{listing(refused)} cannot be used with {source}. A Python step can do such work.")
 
 
 def local_path(path: StrPath) -> Path:

@@ -1,6 +1,5 @@
 """`salver.export`: check the request, then load, wrap, save, verify and publish."""
 
-import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -14,17 +13,17 @@ from salver.exporting.options import (
     Options,
     ScoreOptions,
     StrPath,
+    TextOptions,
     local_path,
     parse_names,
     read_labels,
 )
+from salver.exporting.progress import log, step
 from salver.exporting.publishing import check_destination, publish, staging_folder
 from salver.exporting.quiet import muted_stderr
 from salver.exporting.samples import read_sample
-from salver.exporting.sources.detection import examine
+from salver.exporting.sources.detection import HuggingFaceFolder, OnnxFile, examine
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
-
-log = logging.getLogger(__name__)
 
 
 def export(
@@ -49,6 +48,9 @@ def export(
     head: str | None = None,
     softmax: bool = False,
     top_k: int | None = None,
+    long_text: str | None = None,
+    pooling: str | None = None,
+    normalize: bool = False,
     sample: Any = None,
     tolerance: float = 1e-4,
 ) -> Path:
@@ -66,6 +68,7 @@ def export(
         load=LoadOptions(None if architecture is None else local_path(architecture), builder, allow_lambda, feed or {}),
         image=ImageOptions(image_bytes, image_size, image_resize, image_scale),
         score=ScoreOptions(read_labels(labels), classify, regress, head, softmax, top_k),
+        text=TextOptions(long_text, pooling, normalize),
         sample=read_sample(sample),
         tolerance=tolerance,
     )
@@ -73,16 +76,24 @@ def export(
     check_destination(base, version)
     examined = examine(local_path(source) if isinstance(source, str | os.PathLike) else source, options)
     with staging_folder(base) as staged:
-        # Whatever could be refused without TensorFlow has been, since importing it takes seconds.
-        log.info("Starting TensorFlow", extra={"step": True})
-        with muted_stderr():
-            import_module("tensorflow")
-        from salver.exporting.building import build
-
-        build(examined, options, staged, model_name=base.resolve().name)
+        _builder_of(examined)(examined, options, staged, base.resolve().name)
         folder = publish(staged, base, version)
     if "[" in str(base.absolute()):
         log.warning(
             "TF Serving reads the [ in this path as a pattern, and cannot load the model from here. Salver can."
         )
     return folder
+
+
+def _builder_of(source: Any) -> Callable[[Any, Options, Path, str], None]:
+    """Whatever could be refused without a runtime has been, since importing one takes seconds."""
+    if isinstance(source, OnnxFile):
+        from salver.exporting.onnx_files import build
+    elif isinstance(source, HuggingFaceFolder):
+        from salver.exporting.huggingface.building import build  # type: ignore[assignment]
+    else:
+        step("Starting TensorFlow")
+        with muted_stderr():
+            import_module("tensorflow")
+        from salver.exporting.building import build
+    return build

@@ -25,7 +25,7 @@ def check_destination(base: Path, version: int | None) -> None:
         if base.exists() and not base.is_dir():
             raise InvalidArgument(f"{base} is a file. BASE_PATH is the folder that holds a model's versions.")
         if holds_model(base):
-            raise InvalidArgument(f"{base} is itself a SavedModel. BASE_PATH is the folder that holds the versions.")
+            raise InvalidArgument(f"{base} is itself a model. BASE_PATH is the folder that holds the versions.")
         _free_version(base, version)
     except OSError as error:
         raise _unwritable(base, error) from None

@@ -1,4 +1,4 @@
-"""Writing endpoints as a SavedModel, with its warm-up file."""
+"""Writing endpoints as a SavedModel."""
 
 import keyword
 import re
@@ -12,15 +12,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from salver.errors import Unimplemented
 from salver.exporting.endpoints import Endpoint
 from salver.exporting.failures import blaming
-from salver.exporting.samples import Arrays
 from salver.graph.op_kinds import IMAGE_DECODERS
-from salver.model.heads import EXAMPLES_INPUT
 from salver.savedmodel.reader import graph_nodes
-from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD
-from salver.savedmodel.warmup import WARMUP_FILE
-from salver.wire.proto.messages import Example, ModelSpec, PredictionLog, PredictRequest
-from salver.wire.proto.tensors import to_proto
-from salver.wire.tfrecord import frame_record
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _WRITING_OPS = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign", "LookupTableInsert", "LookupTableRemove")
@@ -55,15 +48,6 @@ def save(functions: Mapping[str, Any], endpoints: Mapping[str, Endpoint], folder
     with blaming("TensorFlow cannot save the model"):
         tf.saved_model.save(root, str(folder), dict(functions))
     _correct_signatures(folder, endpoints)
-
-
-def write_warmup(
-    folder: Path, model_name: str, endpoints: Mapping[str, Endpoint], inputs: Mapping[str, Arrays]
-) -> None:
-    path = folder / WARMUP_FILE
-    path.parent.mkdir(exist_ok=True)
-    logs = (_warmup_log(model_name, name, endpoint.method, inputs[name]) for name, endpoint in endpoints.items())
-    path.write_bytes(b"".join(map(frame_record, logs)))
 
 
 def _concrete(endpoint: Endpoint) -> Any:
@@ -116,15 +100,3 @@ def _correct_signatures(folder: Path, endpoints: Mapping[str, Endpoint]) -> None
     if corrected:
         path.write_bytes(model.SerializeToString(deterministic=True))
         (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and no longer true
-
-
-def _warmup_log(model_name: str, signature: str, method: str, inputs: Arrays) -> bytes:
-    log, spec = PredictionLog(), ModelSpec(name=model_name, signature_name=signature)
-    if method == PREDICT_METHOD:
-        tensors = {alias: to_proto(array) for alias, array in inputs.items()}
-        log.predict_log.request.CopyFrom(PredictRequest(model_spec=spec, inputs=tensors))
-    else:
-        request = log.classify_log.request if method == CLASSIFY_METHOD else log.regress_log.request
-        request.model_spec.CopyFrom(spec)
-        request.input.example_list.examples.extend(map(Example.FromString, inputs[EXAMPLES_INPUT]))
-    return log.SerializeToString()

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from salver.errors import NotFound
+from salver.errors import FailedPrecondition, NotFound
 
 if TYPE_CHECKING:
     from salver.engines.backend import Backend
@@ -45,9 +46,12 @@ class Format(ABC):
     runtime: str  # in metrics and traces, as the engine that answered
     library: str  # in messages
     package: str  # that library's import name
+    extra = "server"  # that installs it
     graphs: tuple[str, ...]  # the files of which any one marks a folder as this format's
     weights: tuple[str, ...] = ()  # folders that a load reads whole
     assets: tuple[str, ...] = ()  # any other folders on which the answers depend
+    tried: tuple[str, ...] = ()  # other files than the graphs, of which a change calls for a new trial
+    needs_trial = True
     hint: str = ""  # for a folder that it recognizes and does not serve
 
     def recognizes(self, folder: Path) -> bool:
@@ -56,8 +60,21 @@ class Format(ABC):
     def serves(self, folder: Path, settings: EngineSettings) -> bool:
         return self.recognizes(folder)
 
+    def require_runtime(self) -> None:
+        if find_spec(self.package) is None:
+            raise FailedPrecondition(f"{self.name} models need {self.package}. Run: pip install 'salver[{self.extra}]'")
+
     def require_whole(self, folder: Path, settings: EngineSettings) -> None:  # noqa: B027
         """Raises Incomplete, naming what is awaited, if the format can tell that a copy is in progress."""
+
+    def signatures(self, folder: Path, settings: EngineSettings) -> Mapping[str, Signature]:
+        """For `salver show`. A format that can read them without loading the model should."""
+        from salver.savedmodel.signatures import callable_signatures
+
+        self.require_runtime()
+        opened = self.load(folder, settings)
+        opened.backend.close()
+        return callable_signatures(opened.signature_defs)
 
     @abstractmethod
     def load(self, folder: Path, settings: EngineSettings) -> Opened:
@@ -66,3 +83,14 @@ class Format(ABC):
     def defect_finder(self, folder: Path, settings: EngineSettings) -> Callable[[Signature, str], Defect | None]:
         """A function of a failed run's signature and error. It gives None if other input might succeed."""
         return lambda signature, error: None
+
+
+class OpenFormat(Format):
+    """One whose versions may have files of any name, all of which are watched, fetched and fingerprinted."""
+
+    def recognizes(self, folder: Path) -> bool:
+        """Its file may also lie about in a base path, or a folder of those: a training script is often `model.py`."""
+        if not super().recognizes(folder):
+            return False
+        subfolders = (path for pattern in ("[0-9]*/", "*/[0-9]*/") for path in folder.glob(pattern))
+        return folder.absolute().name.isdigit() or not any(path.name.isdigit() and path.is_dir() for path in subfolders)

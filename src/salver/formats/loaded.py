@@ -11,6 +11,7 @@ from salver.engines.parsed_features import PastTheParser
 from salver.engines.plan import EngineChoice, Plan, Tensors
 from salver.engines.settings import EngineSettings
 from salver.errors import FailedPrecondition, clip, listing
+from salver.formats.served_models import Description
 from salver.formats.table import format_of
 from salver.formats.trials.probing import find_defect
 from salver.formats.trials.trial import trials_required, try_in_child
@@ -27,6 +28,7 @@ class LoadedModel:
     def __init__(self, folder: Path, settings: EngineSettings) -> None:
         """Loads it with no trial. Use `open_model`."""
         self.folder, self.settings, self.format = folder, settings, format_of(folder, settings)
+        self.format.require_runtime()
         self.backend, signature_defs, self.traits, self.on_gpu, self.session = self.format.load(folder, settings)
         # A copy, since any part of a message keeps the whole graph in memory.
         self.signature_map = SignatureDefMap(signature_def=signature_defs)
@@ -48,6 +50,13 @@ class LoadedModel:
 
     def signature_advice(self) -> str:
         return f"The model's signatures are: {listing(self.signatures) or 'none'}."
+
+    def feature_types(self, name: str) -> dict[str, str]:
+        return {key: feature.dtype for key, feature in self.traits[name].features.items()}
+
+    def description(self) -> Description:
+        signatures = self.signature_map.SerializeToString(deterministic=True)
+        return Description(signatures, {name: self.feature_types(name) for name in self.signatures})
 
     def plan(self, name: str, inputs: Collection[str], outputs: Sequence[str] = ()) -> Plan:
         """Raises for names that the signature lacks, or inputs that it needs."""
@@ -106,7 +115,7 @@ class LoadedModel:
 
 def open_model(folder: Path, settings: EngineSettings) -> LoadedModel:
     """Raises a SalverError that says in a line why the model cannot be loaded or, in a server, cannot be of use."""
-    if not trials_required():
+    if not trials_required() or not format_of(folder, settings).needs_trial:
         return LoadedModel(folder, settings)
     trial = try_in_child(folder, settings)
     with room_to_load():

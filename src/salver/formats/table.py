@@ -1,13 +1,18 @@
 """The formats, and which of them a folder has."""
 
+from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from salver.errors import NotFound, SalverError, Unimplemented, listing
-from salver.formats.format import Format
+from salver.formats.foreign import way_in
+from salver.formats.format import Format, OpenFormat
+from salver.formats.onnx.format import OnnxFormat
+from salver.formats.python.format import PythonFormat
 from salver.formats.savedmodel.arrival import refuse_awaited_graph
 from salver.formats.savedmodel.format import SavedModelFormat
+from salver.formats.text.format import TextFormat
 from salver.formats.tflite.format import TfliteFormat
 from salver.savedmodel.reader import VERSION_RULE, unreadable
 
@@ -17,21 +22,50 @@ if TYPE_CHECKING:
 FORMATS: list[Format] = [  # the first that serves a folder gets it
     TfliteFormat(),
     SavedModelFormat(),
+    PythonFormat(),
+    TextFormat(),
+    OnnxFormat(),
 ]
 GRAPHS = tuple(name for each in FORMATS for name in each.graphs)
+_FIXED_GRAPHS = tuple(name for each in FORMATS if not isinstance(each, OpenFormat) for name in each.graphs)
 _FOLDERS = tuple(name for each in FORMATS for name in (*each.weights, *each.assets))
 # How the paths begin of the files that decide a version's answers.
-CONTENT = (*GRAPHS, *(f"{name}/" for name in _FOLDERS))
+_CONTENT = (*_FIXED_GRAPHS, *(f"{name}/" for name in _FOLDERS))
 # What a load can read. Anything else in a version's folder is neither watched nor fetched.
 MODEL_FILES, MODEL_FOLDERS = (
-    (*GRAPHS, "fingerprint.pb", "batching_params.pbtxt"),
+    (*_FIXED_GRAPHS, "fingerprint.pb", "batching_params.pbtxt"),
     (*(name for name in _FOLDERS if "/" not in name), "assets.extra"),
 )
-_EXPORTABLE = (".h5", ".hdf5", ".keras", ".meta", ".pb")
+_EXPORTABLE = (".h5", ".hdf5", ".keras", ".meta", ".pb", ".onnx")
 
 
 def holds_model(folder: Path) -> bool:
     return any(each.recognizes(folder) for each in FORMATS)
+
+
+def is_open(names: Collection[str]) -> bool:
+    """Whether a version with these files at its top may read any other file in it."""
+    served = (each for each in FORMATS if not each.hint and any(name in names for name in each.graphs))
+    return isinstance(next(served, None), OpenFormat)
+
+
+def model_files(names: Collection[str]) -> list[str]:
+    """Of the paths in a version, those that a load can read."""
+    if is_open(names):
+        return [name for name in names if not any(map(is_litter, name.split("/")))]
+    folders = tuple(f"{folder}/" for folder in MODEL_FOLDERS)
+    return [name for name in names if name in MODEL_FILES or name.startswith(folders)]
+
+
+def deciding_files(names: Collection[str]) -> list[str]:
+    """Of those, the ones that decide its answers."""
+    if is_open(names):
+        return [name for name in names if not name.startswith("assets.extra/")]
+    return [name for name in names if name.startswith(_CONTENT)]
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name == "__pycache__"
 
 
 def format_of(folder: Path, settings: "EngineSettings") -> Format:
@@ -76,6 +110,8 @@ def _found_instead(path: Path) -> str:
     for each in FORMATS:
         if each.hint and any(entry.name in each.graphs for entry in entries):
             return f"{found} {each.hint}"
+    if (path / "config.json").is_file():
+        return f"{found} If it is a Hugging Face folder, convert it with `salver export`."
     if source := next((entry for entry in entries if entry.suffix in _EXPORTABLE), None):
         return f"{found} Convert {source.name} with `salver export`."
-    return found
+    return " ".join([found, *islice(filter(None, map(way_in, entries)), 1)])

@@ -49,6 +49,8 @@ class GraphTraits:
     dense: bool = False  # has matrix products or convolutions
     streams_weights: bool = False  # has only the former, which read all their weights however few the rows
     decodes_images: bool = False
+    calls_models: bool = False  # it is the user's own code, and gets only real requests, each in its caller's context
+    runs_at_once: int = 0  # that are of use; 0 leaves that to the scheduler
     parses_examples: bool = True
     # The shapes that the graph states for its inputs, if requests that fit them can share a run.
     row_shapes: Mapping[str, tuple[int, ...] | None] | None = None

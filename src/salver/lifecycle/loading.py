@@ -7,11 +7,14 @@ from time import monotonic
 
 from salver.autotune.autotuner import start_race
 from salver.formats.loaded import LoadedModel, open_model
+from salver.formats.served_models import served_models
 from salver.formats.table import require_whole
 from salver.lifecycle.settings import ServingSettings
 from salver.lifecycle.warmup import warm_from_file, warm_from_made_up_input
 from salver.scheduling.batching_rules import BatchingRules, rules_in_folder
 from salver.scheduling.executor import ThreadBudget
+from salver.servables.catalog import Catalog
+from salver.servables.inner_calls import InnerCalls
 from salver.servables.servable import Servable
 from salver.system.background import on_own_thread
 from salver.system.memory import give_memory_back
@@ -24,8 +27,8 @@ _CHECK_BORROWERS_EVERY = 0.01  # seconds; polling here spares every request a ch
 class ServableFactory:
     """Shared by every model."""
 
-    def __init__(self, settings: ServingSettings, metrics: Metrics) -> None:
-        self._settings, self._metrics = settings, metrics
+    def __init__(self, settings: ServingSettings, catalog: Catalog, metrics: Metrics) -> None:
+        self._settings, self._catalog, self._metrics = settings, catalog, metrics
         cpus, batching = settings.engines.threads, settings.batching
         self._rules = None if batching is None else BatchingRules.from_proto(BatchingParameters.FromString(batching))
         # With batching on, a run has only the sizes that the operator has allowed, so nothing else is merged.
@@ -36,7 +39,7 @@ class ServableFactory:
 
     async def load(self, name: str, version: int, folder: Path, address: str) -> Servable:
         """`folder` is local. `address` is where the operator put it."""
-        model, rules = await self._open(folder, address)
+        model, rules = await self._open(folder, address, InnerCalls(self._catalog, self._metrics, name, version))
         servable = Servable(name, version, model, self._thread_budget, self._metrics, self._settings.check_method_names)
         servable.batch_by(rules and replace(rules, timeout=0))  # no other request would come to fill a warm-up batch
         try:
@@ -57,11 +60,11 @@ class ServableFactory:
         await on_own_thread(_close, servable.model)
         self._metrics.forget_version(servable.name, servable.version)
 
-    async def _open(self, folder: Path, address: str) -> tuple[LoadedModel, BatchingRules | None]:
+    async def _open(self, folder: Path, address: str, calls: InnerCalls) -> tuple[LoadedModel, BatchingRules | None]:
         async with self._opening:
             started = monotonic()
             try:
-                opened = await on_own_thread(self._read, folder)
+                opened = await on_own_thread(self._read, folder, calls)
             except Exception:
                 self._metrics.load_attempts.add((address, "fail"))
                 raise
@@ -69,8 +72,9 @@ class ServableFactory:
         self._metrics.load_time.add((address,), round((monotonic() - started) * 1e6))
         return opened
 
-    def _read(self, folder: Path) -> tuple[LoadedModel, BatchingRules | None]:
+    def _read(self, folder: Path, calls: InnerCalls) -> tuple[LoadedModel, BatchingRules | None]:
         engines = self._settings.engines
+        served_models.set(calls)
         require_whole(folder, engines)
         rules = rules_in_folder(folder) if self._rules and self._settings.per_model_batching else self._rules
         return open_model(folder, engines), rules

@@ -30,7 +30,7 @@ class Manager:
         self._settings, self._catalog = settings, catalog
         self._logs = RequestLogs(metrics)
         self._context = LoadContext(
-            settings, catalog, metrics, ServableFactory(settings, metrics), self._logs.observers_for
+            settings, catalog, metrics, ServableFactory(settings, catalog, metrics), self._logs.observers_for
         )
         self._watchers: dict[str, ModelWatcher] = {}  # also of models that have left the config and are still unloading
         self._started = False

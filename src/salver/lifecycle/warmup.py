@@ -74,7 +74,10 @@ async def _replay(servable: Servable, kind: CallKind, request: Message, number: 
 async def warm_from_made_up_input(servable: Servable) -> None:
     """Wait for the default signature. The others go on being warmed while the version serves."""
     model = servable.model
-    names = sorted((name for name in model.signatures if model.traits[name].pure), key=DEFAULT_SIGNATURE.__ne__)
+    names = sorted(
+        (name for name, traits in model.traits.items() if traits.pure and not traits.calls_models),
+        key=DEFAULT_SIGNATURE.__ne__,
+    )
     for group, patience in ((names[:1], None), (names[1:], _WAIT_FOR_OTHERS)):
         task = asyncio.create_task(_warm(servable, group))
         _running.add(task)

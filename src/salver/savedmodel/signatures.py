@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from salver.wire.dtypes import BY_NUMBER, shape_text
+from salver.wire.dtypes import BY_NAME, BY_NUMBER, shape_text
 from salver.wire.proto.messages import SignatureDef, TensorInfo, TensorProto, TensorShapeProto
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -28,6 +28,10 @@ class TensorSpec:
         dtype = BY_NUMBER.get(info.dtype)
         return cls(info.name, dtype.name if dtype else "unsupported", shape_of(info.tensor_shape))
 
+    def to_proto(self) -> TensorInfo:
+        shape = TensorShapeProto(unknown_rank=self.shape is None, dim=[{"size": size} for size in self.shape or ()])
+        return TensorInfo(name=self.name, dtype=BY_NAME[self.dtype].number, tensor_shape=shape)
+
     def fits(self, shape: tuple[int, ...]) -> bool:
         return shape_fits(shape, self.shape)
 
@@ -47,6 +51,12 @@ class Signature:
     @classmethod
     def from_proto(cls, proto: SignatureDef) -> Self:
         return cls(_specs(proto.inputs), _specs(proto.outputs), proto.method_name, dict(proto.defaults))
+
+    def to_proto(self) -> SignatureDef:
+        inputs, outputs = (
+            {alias: spec.to_proto() for alias, spec in each.items()} for each in (self.inputs, self.outputs)
+        )
+        return SignatureDef(inputs=inputs, outputs=outputs, method_name=self.method_name)
 
 
 def shape_fits(shape: tuple[int, ...], stated: tuple[int, ...] | None) -> bool:

@@ -98,7 +98,11 @@ def _run(jobs: list[Job], rules: BatchingRules | None, crowded: bool) -> Run:
     try:
         alone = len(jobs) == 1 and size == rows
         inputs = first.inputs if alone else _joined(jobs, rules, run.padding)
-        outputs = plan.run(inputs, crowded, None if deadline is None else deadline - started)
+        timeout = None if deadline is None else deadline - started
+        if first.context is None:
+            outputs = plan.run(inputs, crowded, timeout)
+        else:
+            outputs = first.context.copy().run(plan.run, inputs, crowded, timeout)
         seconds, run.engine = monotonic() - started, plan.choice.engine_of(outputs)
         shares = [outputs] if alone else cut(outputs, [*sizes, run.padding] if run.padding else sizes)
         if group is not None and group.rules is not None:

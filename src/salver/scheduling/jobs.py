@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -54,6 +55,7 @@ class Job:
     trace: Timeline | None
     group: Group | None = None  # None if it runs alone
     rules: BatchingRules | None = None  # its group's
+    context: Context | None = None  # its caller's, for a run that calls other models
     is_part: bool = False  # of a request that was split, and admitted as a whole
     # The rest is for a job in the queue.
     claim: Claim | None = None

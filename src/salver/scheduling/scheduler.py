@@ -8,6 +8,7 @@ they wait for a batch as TF Serving's do, and one that TF Serving would fail for
 import asyncio
 import math
 from collections.abc import Hashable
+from contextvars import copy_context
 from dataclasses import replace
 from functools import lru_cache, partial
 from time import monotonic
@@ -84,6 +85,8 @@ class SignatureScheduler:
                 self._metrics.batch_wait.observe(_THREAD_POOL, 0)
             return outputs
         job = Job(inputs, shape, deadline, now, self._loop.create_future(), trace, group, rules)
+        if plan.traits.calls_models:
+            job.context = copy_context()
         if rules is not None:
             if shape.rows > rules.max_run_rows:
                 return await self._run_in_parts(job, rules)

@@ -89,6 +89,15 @@ class Catalog:
         """The models that can take a request now."""
         return sorted(self._ready)
 
+    def is_loading(self, name: str, version: int) -> bool:
+        return self._statuses.get(name, {}).get(version, Status(State.END)).state <= State.LOADING
+
+    def is_awaited(self, name: str) -> bool:
+        """Whether a model that has no version to serve may soon have one."""
+        versions = self._statuses.get(name, {})
+        coming = any(self.is_loading(name, version) for version in versions) or not (versions or name in self.problems)
+        return name in self.labels and name not in self._ready and coming
+
     def knows(self, name: str) -> bool:
         return name in self._statuses or name in self.labels
 

@@ -146,6 +146,7 @@ class Servable:
         if (scheduler := self._schedulers.get((signature, bounded))) is None:
             # Runs that may wait (for a GPU, a queue or the end of a loop) leave the cores free for more.
             slots = self._thread_budget.cpus * (1 if bounded and not self.model.on_gpu else 4)
+            slots = plan.traits.runs_at_once or slots
             labels = (self.name, str(self.version), signature)
             scheduler = self._schedulers[signature, bounded] = SignatureScheduler(
                 self._thread_budget, self._rules, self._metrics, labels, slots, bounded

@@ -6,6 +6,7 @@ from contextlib import suppress
 from salver.formats.trials.trial import require_trials, start_fork_server, stop_fork_server, waive_trials
 from salver.log import log
 from salver.rollout.rollouts import Rollouts
+from salver.server.config.needs import needs_tensorflow
 from salver.server.config.settings import ServerSettings
 from salver.server.interpreter import suit_interpreter_to_serving
 from salver.server.protocols import Protocols
@@ -13,6 +14,7 @@ from salver.serving.service import Service
 from salver.system.allocation_limit import limit_allocations
 from salver.transport.listeners import Listener, grpc_listeners, rest_listeners
 from salver.transport.ports import remove_unix_socket
+from salver.wire.proto.messages import ModelServerConfig
 
 _UNREADY_SECONDS = 2
 _UNLOAD_SECONDS = 2
@@ -29,7 +31,9 @@ class Instance:
     @classmethod
     def in_own_process(cls, settings: ServerSettings) -> "Instance":
         """For a process that is not a user's, before it has any thread."""
-        start_fork_server(settings.serving.engines)
+        start_fork_server(
+            needs_tensorflow(ModelServerConfig.FromString(settings.models), settings.serving.engines.prefer_tflite)
+        )
         limit_allocations(settings.workers)
         return cls(settings)
 

@@ -23,10 +23,15 @@ def launch(arguments: Arguments, path: str | None = None) -> int:
     exit_at_a_signal()
     start_logging()
     limit_arenas()
-    with loading_tensorflow() if arguments["workers"] == 1 and not arguments["prefer_tflite_model"] else nullcontext():
+    from salver.server.config.models import first_config
+    from salver.server.config.needs import needs_tensorflow
+
+    models = first_config(arguments, path, os.environ)
+    preloads = arguments["workers"] == 1 and needs_tensorflow(models, arguments["prefer_tflite_model"])
+    with loading_tensorflow() if preloads else nullcontext():
         from salver.server.config.configure import configure
         from salver.server.process import serve
 
         import_module("salver.server.instance")
-    serve(configure(arguments, path, os.environ))
+    serve(configure(arguments, path, os.environ, models))
     return 0

@@ -17,6 +17,7 @@ class RunRecord:
     started: float
     ended: float | None = None
     failed: bool = False
+    model: str = ""  # if it is another than the request's own, which called it
 
     def end(self, engine: str, failed: bool) -> None:
         self.ended, self.engine, self.failed = monotonic(), engine, failed

@@ -11,6 +11,7 @@ from salver.cli.showing.commands import SampleCall, Source, python_call, python_
 from salver.cli.showing.report import GraphReport, Report
 from salver.client.endpoint import is_url
 from salver.client.protocols.base import Target
+from salver.formats.python.format import PythonFormat
 from salver.model.names import choose_signature
 from salver.savedmodel.reader import SERVE_TAGS
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE
@@ -36,7 +37,9 @@ def for_files(report: Report, path: Path, options: argparse.Namespace) -> dict[s
     name = report.name if report.name.isprintable() and report.name else "model"
     serve = ["salver", "serve", f"./{place}" if place.startswith("-") else place, f"--model_name={name}"]
     loading: dict[str, Any] = {}
-    if tuple(graph.tags) != SERVE_TAGS:
+    if graph.format == PythonFormat.name:
+        serve.append("--allow_python")
+    if not graph.format and tuple(graph.tags) != SERVE_TAGS:
         serve.append(f"--saved_model_tags={','.join(tag for tag in graph.tags if tag.isprintable())}")
         loading["tags"] = graph.tags
     if graph.packages:

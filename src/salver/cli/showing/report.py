@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from salver.errors import InvalidArgument
-from salver.formats.search import find_saved_model, models_in
-from salver.formats.table import holds_model
+from salver.formats.format import Format, OpenFormat
+from salver.formats.savedmodel.format import SavedModelFormat
+from salver.formats.search import find_model, find_saved_model, models_in
+from salver.formats.table import FORMATS, holds_model
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FlatGraph, GraphIndex, ancestors
 from salver.graph.op_kinds import EXAMPLE_PARSERS, IMAGE_DECODERS
@@ -38,6 +40,7 @@ class GraphReport:
     signatures: Mapping[str, SignatureReport]
     tensorflow_version: str = ""
     packages: Mapping[str, list[str]] = field(default_factory=dict)  # to the ops that need them
+    format: str = ""  # if it is not a SavedModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +62,10 @@ def models_under(path: Path) -> list[str]:
 
 
 def report_on_files(path: Path, version: int | None) -> Report:
-    folder = find_saved_model(path, version)
-    meta_graphs = read_saved_model(folder).meta_graphs
+    folder = find_model(path, version)
+    model_format = next((each for each in FORMATS if isinstance(each, OpenFormat) and each.recognizes(folder)), None)
+    is_saved_model = model_format is None or SavedModelFormat().recognizes(folder)
+    meta_graphs = read_saved_model(find_saved_model(folder)).meta_graphs if is_saved_model else []
     absolute = folder.absolute() if folder.name not in ("", "..") else folder.resolve()
     number = next(iter(version_names([absolute.name])), None)
     try:
@@ -74,9 +79,18 @@ def report_on_files(path: Path, version: int | None) -> Report:
         source=str(folder),
         version=number,
         versions=[{"version": each} for each in numbers],
-        graphs=[_graph_report(meta_graph) for meta_graph in meta_graphs],
+        graphs=[_format_report(model_format, folder)]
+        if model_format and not meta_graphs
+        else [*map(_graph_report, meta_graphs)],
         missing_files=sorted(missing),
     )
+
+
+def _format_report(model_format: Format, folder: Path) -> GraphReport:
+    from salver.engines.settings import EngineSettings
+
+    signatures = model_format.signatures(folder, EngineSettings(allow_python=False))
+    return GraphReport([], {name: SignatureReport(each) for name, each in signatures.items()}, format=model_format.name)
 
 
 def _graph_report(meta_graph: MetaGraphDef) -> GraphReport:
@@ -123,6 +137,7 @@ def as_data(report: Report) -> dict[str, Any]:
         "missing_files": report.missing_files,
         "graphs": [
             {
+                **({"format": graph.format} if graph.format else {}),
                 "tags": graph.tags,
                 "tensorflow_version": graph.tensorflow_version,
                 "packages": graph.packages,

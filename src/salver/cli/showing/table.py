@@ -38,6 +38,8 @@ def _states(report: Report) -> Iterator[str]:
 
 
 def _about(graph: GraphReport) -> Iterator[tuple[str, str]]:
+    if graph.format:
+        yield "Format", graph.format
     if graph.tags:
         yield "Tags", ",".join(graph.tags)
     if graph.tensorflow_version:

@@ -8,17 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from salver.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound, clip, listing
-from salver.exporting.options import LoadOptions, Options
+from salver.exporting.options import LoadOptions, Options, TextOptions
 from salver.exporting.sources.architectures import lambda_layers, read_architecture
+from salver.formats.foreign import way_in
+from salver.formats.onnx.outline import looks_like_onnx
+from salver.formats.savedmodel.format import SavedModelFormat
 from salver.formats.table import holds_model
 from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _CHECKPOINT_SUFFIX = re.compile(r"\.(meta|index|data-\d{5}-of-\d{5})$")
-_READABLE = "Export reads Keras .h5 and .keras files, TF1 checkpoints and frozen graphs; --builder reads anything else."
+_READABLE = (
+    "Export reads Keras .h5 and .keras files, TF1 checkpoints, frozen graphs, ONNX files and Hugging Face folders; "
+    "--builder reads anything else."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +39,30 @@ class GraphFile:
     checkpoint: Path | None  # the prefix of its files
 
 
+@dataclass(frozen=True, slots=True)
+class OnnxFile:
+    path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class HuggingFaceFolder:
+    path: Path
+
+
 def examine(source: Any, options: Options) -> Any:
-    """A KerasFile or a GraphFile for a path; a live model as it is. Refuses options that do not fit the source."""
+    """One of those for a path; a live model as it is. Refuses options that do not fit the source."""
     load = options.load
     if isinstance(source, Path):
         try:
             source = _for_builder(source) if load.builder else _identify(source)
         except OSError as error:
             raise unreadable(error) from None
+    if isinstance(source, OnnxFile):
+        options.allow_only("an ONNX file", "inputs", "outputs")
+    elif isinstance(source, HuggingFaceFolder):
+        options.allow_only("a Hugging Face folder", "labels", "long_text", "pooling", "normalize")
+    elif options.text != TextOptions(None, None, False):
+        raise InvalidArgument("--long_text, --pooling and --normalize apply only to a Hugging Face folder.")
     if load.feed and not isinstance(source, GraphFile):
         raise InvalidArgument("--feed applies only to TF1 checkpoints and frozen graphs.")
     if (load.architecture or load.builder) and not isinstance(source, KerasFile):
@@ -50,18 +70,24 @@ def examine(source: Any, options: Options) -> Any:
     return _with_architecture(source, load) if isinstance(source, KerasFile) and not load.builder else source
 
 
-def _identify(path: Path) -> KerasFile | GraphFile:
-    if path.name in ("saved_model.pb", "saved_model.pbtxt") or holds_model(path):
+def _identify(path: Path) -> KerasFile | GraphFile | OnnxFile | HuggingFaceFolder:
+    if path.name in ("saved_model.pb", "saved_model.pbtxt") or SavedModelFormat().recognizes(path):
         raise InvalidArgument(f"{path} is already a SavedModel. Serve it as it is, with `salver serve`.")
     if path.is_dir():
-        return _archive(path, path) if (path / "metadata.json").exists() else _checkpoint(_newest_checkpoint(path))
+        return _folder(path)
     if _CHECKPOINT_SUFFIX.search(path.name) or Path(f"{path}.index").exists():
         return _checkpoint(path)
     refuse_lfs_pointer(path)
-    if h5py.is_hdf5(path):
-        return _hdf5(path)
     with path.open("rb") as file:
         start = file.read(len(_ZIP_MAGIC))
+    if looks_like_onnx(start) or path.suffix.lower() == ".onnx":
+        return OnnxFile(path)
+    if known := way_in(path):
+        raise InvalidArgument(known)
+    import h5py  # here, since the other sources need only their own extras
+
+    if h5py.is_hdf5(path):
+        return _hdf5(path)
     if start == _ZIP_MAGIC:
         return _zip(path)
     if not start:
@@ -71,6 +97,16 @@ def _identify(path: Path) -> KerasFile | GraphFile:
     if path.suffix == ".json":
         raise InvalidArgument(f"{path} holds no weights. Give the weights file as SOURCE, with --architecture {path}.")
     raise InvalidArgument(f"{path} is not a model file: it starts with {start!r}. {_READABLE}")
+
+
+def _folder(path: Path) -> KerasFile | GraphFile | OnnxFile | HuggingFaceFolder:
+    if (path / "metadata.json").exists():
+        return _archive(path, path)
+    if (path / "config.json").is_file() and not any(path.glob("*.index")):
+        return HuggingFaceFolder(path)
+    if holds_model(path):
+        raise InvalidArgument(f"{path} is already a version. Copy it under a base path, or serve it as it is.")
+    return _checkpoint(_newest_checkpoint(path))
 
 
 def _for_builder(path: Path) -> KerasFile:
@@ -83,6 +119,8 @@ def _for_builder(path: Path) -> KerasFile:
 
 
 def _hdf5(path: Path) -> KerasFile:
+    import h5py
+
     try:
         with h5py.File(path, "r") as file:
             keras, config = _major(file.attrs.get("keras_version")), file.attrs.get("model_config")

@@ -19,6 +19,12 @@ class SavedModelFormat(Format):
     def require_whole(self, folder: Path, settings: "EngineSettings") -> None:
         require_whole(folder, settings.tags)
 
+    def signatures(self, folder: Path, settings: "EngineSettings") -> "dict[str, Signature]":
+        from salver.savedmodel.reader import read_meta_graph
+        from salver.savedmodel.signatures import callable_signatures
+
+        return callable_signatures(read_meta_graph(folder, settings.tags).signature_def)
+
     def load(self, folder: Path, settings: "EngineSettings") -> Opened:
         from salver.formats.savedmodel.loading import load
 

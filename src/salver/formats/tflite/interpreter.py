@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
-from salver.engines.backend import Threads
+from salver.engines.backend import Threads, require_dtypes
 from salver.errors import DataLoss, InvalidArgument, Unavailable, Unimplemented, clip
 from salver.graph.traits import GraphTraits
 from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
@@ -95,9 +95,8 @@ class TfliteCall:
         self._fetches = [(tensor["index"], _dtype(tensor)) for tensor in fetches]
 
     def run(self, arrays: Sequence[Array], threads: Threads, timeout: float | None = None) -> list[Array]:
-        for position, (array, dtype, max_rank) in enumerate(zip(arrays, self.dtypes, self._max_ranks, strict=True)):
-            if array.dtype != dtype.numpy:
-                raise InvalidArgument(f"Expects arg[{position}] to be {dtype.label}")
+        require_dtypes(arrays, self.dtypes)
+        for position, (array, max_rank) in enumerate(zip(arrays, self._max_ranks, strict=True)):
             if array.ndim > max_rank:
                 raise InvalidArgument(f"The TFLite model takes at most {max_rank} dimensions in arg[{position}].")
         try:

@@ -58,13 +58,13 @@ def trials_required() -> bool:
     return bool(_servers)
 
 
-def start_fork_server(settings: EngineSettings) -> None:
+def start_fork_server(with_tensorflow: bool) -> None:
     """For a process of our own that has no threads yet. Its first trials then need not load TensorFlow again."""
     global _fork_server
     if sys.platform == "linux":  # macOS's own libraries do not survive a fork
         with suppress(OSError):
             decide_onednn()
-            if not settings.prefer_tflite:
+            if with_tensorflow:
                 registered_ops()
             _fork_server = ForkServer(import_module(_CHILD).main, _ENVIRONMENT)
 
@@ -116,14 +116,14 @@ def _run(job: object) -> ChildExit:
 
 def _bytes_needed(folder: Path, model_format: Format) -> int:
     """A container that runs out of memory may be killed whole, which is worse than a load with no trial."""
-    patterns = (*model_format.graphs, *(f"{name}/*" for name in model_format.weights))
+    patterns = (*model_format.graphs, *model_format.tried, *(f"{name}/*" for name in model_format.weights))
     files = (path for pattern in patterns for path in folder.glob(pattern))
     return _BASE_BYTES + _COPIES_OF_THE_MODEL * sum(path.stat().st_size for path in files)
 
 
 def trial_digest(folder: Path, model_format: Format, settings: EngineSettings) -> str:
     """Of what a trial runs, and with what. Not of the variables: a retrained model often has the graph of the last."""
-    contents = [_content(folder / name) for name in (*model_format.graphs, str(WARMUP_FILE))]
+    contents = [_content(folder / name) for name in (*model_format.graphs, *model_format.tried, str(WARMUP_FILE))]
     libraries = [_installed(name) for name in (model_format.package, *settings.op_libraries)]
     setup = (_REVISION, cpu_family(), decide_onednn(), settings.tags, settings.session_config)
     return hashlib.sha256(ascii((contents, libraries, setup)).encode()).hexdigest()

@@ -17,7 +17,7 @@ from obstore.exceptions import BaseError
 from obstore.store import GCSStore, S3Store
 
 from salver.errors import InvalidArgument, NotFound, Unavailable, clip, listing
-from salver.formats.table import GRAPHS, MODEL_FILES, MODEL_FOLDERS
+from salver.formats.table import GRAPHS, model_files
 from salver.lifecycle.sources.cloud_listing import Children, Store, children, model_objects
 from salver.lifecycle.sources.interface import Scan, Stamps, VersionFiles, bucket_of, scan_of
 from salver.lifecycle.sources.scratch import scratch_folder
@@ -119,11 +119,8 @@ class _CloudFiles:
             objects = {entry["path"][len(self._prefix) :]: entry for entry in model_objects(self._store, self._prefix)}
         # Consoles make a folder by storing an empty object under its name.
         folders = {str(parent) for name in objects for parent in PurePosixPath(name).parents}
-        return {
-            name: (entry["size"], entry["e_tag"], entry["last_modified"])
-            for name, entry in objects.items()
-            if name not in folders and (name in MODEL_FILES or name.startswith(tuple(f"{f}/" for f in MODEL_FOLDERS)))
-        }
+        wanted = ((name, objects[name]) for name in model_files(objects.keys() - folders))
+        return {name: (entry["size"], entry["e_tag"], entry["last_modified"]) for name, entry in wanted}
 
     def fetch(self, stamps: Stamps) -> Path:
         """Only what has changed since the last call is downloaded."""

@@ -15,7 +15,7 @@ from obstore.exceptions import BaseError
 from obstore.store import GCSStore, S3Store
 
 from salver.errors import clip
-from salver.formats.table import MODEL_FILES, MODEL_FOLDERS
+from salver.formats.table import MODEL_FILES, MODEL_FOLDERS, is_open
 from salver.log import log
 
 Store: TypeAlias = S3Store | GCSStore
@@ -45,6 +45,8 @@ def model_objects(store: Store, prefix: str) -> list[Entry]:
         return list(store.list(prefix).collect())
     except BaseError as error:
         _odd_key(error)
+    if is_open(children(store, prefix)[1]):
+        return list(_walk(store, prefix))
     found = [entry for folder in MODEL_FOLDERS for entry in _walk(store, f"{prefix}{folder}/")]
     for name in MODEL_FILES:
         with suppress(FileNotFoundError):

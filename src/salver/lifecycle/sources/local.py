@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
-from salver.formats.table import MODEL_FILES, MODEL_FOLDERS, holds_model, no_model_error
+from salver.formats.table import GRAPHS, MODEL_FILES, MODEL_FOLDERS, holds_model, is_litter, is_open, no_model_error
 from salver.lifecycle.sources.interface import Scan, Stamps, VersionFiles, scan_of
 from salver.savedmodel.versions import folders_in
 
@@ -37,6 +38,12 @@ class _LocalFiles:
         return stamps
 
     def _paths(self) -> Iterator[Path]:
+        graphs = [name for name in GRAPHS if os.path.lexists(self._folder / name)]
+        if is_open(graphs):
+            for parent, folders, names in os.walk(self._folder):
+                folders[:] = filterfalse(is_litter, folders)
+                yield from (Path(parent, name) for name in filterfalse(is_litter, names))
+            return
         yield from (self._folder / name for name in MODEL_FILES)
         for folder in MODEL_FOLDERS:
             for parent, _, names in os.walk(self._folder / folder):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
-from salver.formats.table import CONTENT
+from salver.formats.table import deciding_files
 from salver.lifecycle.gate import Candidate
 from salver.rollout import state
 from salver.wire.proto.messages import RolloutReport
@@ -14,9 +14,9 @@ from salver.wire.proto.messages import RolloutReport
 def fingerprint(candidate: Candidate) -> str:
     """Of the model's name and the version's content, whatever its number, place, times and modes."""
     digest = hashlib.sha256(candidate.name.encode())
-    for name in sorted(candidate.stamps):
+    for name in sorted(deciding_files(candidate.stamps)):
         path = candidate.folder / name
-        if name.startswith(CONTENT) and not path.name.startswith(".") and path.is_file():
+        if not path.name.startswith(".") and path.is_file():
             with path.open("rb") as file:
                 digest.update(ascii(name).encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

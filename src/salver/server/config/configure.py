@@ -30,11 +30,14 @@ from salver.wire.text import as_text
 _RECEIVE_ADVICE = "(grpc.max_receive_message_length in --grpc_channel_arguments). Send fewer rows at once."
 
 
-def configure(arguments: Arguments, path: str | None, environment: Mapping[str, str]) -> ServerSettings:
+def configure(
+    arguments: Arguments, path: str | None, environment: Mapping[str, str], models: ModelServerConfig | None = None
+) -> ServerSettings:
+    """`models` is the first config, if it has been read already."""
     for flag in GROUPS[NO_EFFECT]:
         if flag.name in arguments.given:
             log.warning("--%s is ignored. %s", flag.name, flag.help)
-    models = first_config(arguments, path, environment)
+    models = first_config(arguments, path, environment) if models is None else models
     if arguments["workers"] == "auto":
         count = auto_workers(models, serving_settings(_with_workers(arguments, 1)).engines.tags)
         arguments = _with_workers(arguments, count)

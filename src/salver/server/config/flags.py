@@ -54,6 +54,7 @@ GROUPS: dict[str, tuple[Flag, ...]] = {
         Flag("num_request_iterations_for_warmup", 0, "Runs of each warm-up record. 0 means one."),
         Flag("load_ops", "", "Custom ops: .so files or packages such as tensorflow_text, comma-separated or repeated.",
              ours=True, repeats=True),
+        Flag("allow_python", False, "Run the model.py of any version that has one.", ours=True),
         Flag("prefer_tflite_model", False, "Serve model.tflite where a version has one."),
     ),
     "Rollouts": (

@@ -36,6 +36,7 @@ def serving_settings(arguments: Arguments) -> ServingSettings:
     settings = ServingSettings(
         engines=EngineSettings(
             engine=arguments["engine"],
+            allow_python=arguments["allow_python"],
             op_libraries=_words(arguments["load_ops"]),
             max_filled_bytes=arguments["max_filled_bytes"],
         ),

@@ -7,7 +7,7 @@ import { tokenForm } from "../token_form.js";
 import { STATES, badge } from "./health.js";
 
 const COLUMNS = ["Version", "State", "Labels", "Unversioned traffic", "Engine"];
-const ENGINES = { tensorflow: "TensorFlow", openvino: "OpenVINO", tflite: "TFLite" };
+const ENGINES = { tensorflow: "TensorFlow", openvino: "OpenVINO", tflite: "TFLite", onnxruntime: "ONNX Runtime", python: "Python" };
 const MOST_LISTED = 3;
 
 export const engineName = (engine) => ENGINES[engine] ?? engine;

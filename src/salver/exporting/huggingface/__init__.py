@@ -1,0 +1,1 @@
+"""A Hugging Face folder to a version that takes text."""

@@ -1,0 +1,1 @@
+"""A version that holds `model.onnx`."""

@@ -1,0 +1,1 @@
+"""The process in which a version's `model.py` runs."""
