@@ -17,7 +17,8 @@ from benchmarks import servers
 from salver.client.protocols.base import Target
 from salver.client.protocols.grpc import GrpcProtocol
 from salver.model.feeds import feeds_for
-from salver.savedmodel.signatures import Signature, TensorSpec
+from salver.savedmodel.signatures import Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.proto.replies import read_prediction
 
 DIGITS = Path(__file__).parents[1] / "examples/digits/model"

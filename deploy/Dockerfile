@@ -1,6 +1,7 @@
 # A stand-in for the tensorflow/serving image. From the repository's root:
 #   docker build -f deploy/Dockerfile -t salver .
 #   docker build -f deploy/Dockerfile -t salver:gpu --target gpu .
+#   docker build -f deploy/Dockerfile -t salver --build-arg EXTRAS=tftext,forests,onnx .
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
@@ -22,11 +23,13 @@ ENTRYPOINT ["/usr/bin/tf_serving_entrypoint.sh"]
 
 # CUDA's libraries come as wheels. The host's container toolkit supplies the driver.
 FROM common AS gpu
-RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[gpu,cloud,tracing]"
+ARG EXTRAS=server
+RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[gpu,cloud,tracing,${EXTRAS}]"
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 
 # The last stage is the default.
 FROM common AS cpu
-RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[server,cloud,tracing]"
+ARG EXTRAS=server
+RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[server,cloud,tracing,${EXTRAS}]"
 USER 10001

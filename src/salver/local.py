@@ -49,14 +49,14 @@ class LocalModel(ModelOverArrays):
     """The model that `salver.load` returns. A `with` block closes it."""
 
     def __init__(self, loaded: LoadedModel) -> None:
-        self._loaded = loaded
+        self._loaded, self._signatures = loaded, loaded.signatures | loaded.wholes
 
     def __repr__(self) -> str:
         return f"<model at {self._loaded.folder}>"
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
-        return self._loaded.signatures
+        return self._signatures
 
     def close(self) -> None:
         """Free the model's memory now, without waiting for the garbage collector."""

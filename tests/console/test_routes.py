@@ -9,7 +9,7 @@ import pytest
 
 from salver.console.routes import read_assets
 from salver.console.signatures import pixel_layout
-from salver.savedmodel.signatures import TensorSpec
+from salver.savedmodel.specs import TensorSpec
 from tests.console.support import TENSORFLOW_MODEL_SERVER
 from tests.support.paths import DIGITS, ROOT
 from tests.support.server import Server, eventually

@@ -14,7 +14,8 @@ from salver.engines.openvino.runtime import OpenVinoCore
 from salver.engines.tensorflow.session import registered_ops
 from salver.graph.dense_core import CoreFinder
 from salver.graph.flat import FEED, FlatGraph, GraphIndex
-from salver.savedmodel.signatures import Signature, TensorSpec
+from salver.savedmodel.signatures import Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.proto.messages import SavedModel
 
 tf1 = tf.compat.v1

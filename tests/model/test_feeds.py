@@ -7,7 +7,8 @@ import salver
 from salver.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from salver.model.feeds import feeds_for
 from salver.model.names import choose_signature
-from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature, TensorSpec
+from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.proto.messages import Example
 from tests.support.paths import ASSORTED, DIGITS, LEGACY
 

@@ -13,7 +13,8 @@ from salver.errors import InvalidArgument, clip, listing
 
 if TYPE_CHECKING:
     from salver.model.interface import Model
-    from salver.savedmodel.signatures import Signature, TensorSpec
+    from salver.savedmodel.signatures import Signature
+    from salver.savedmodel.specs import TensorSpec
     from salver.wire.dtypes import Array
 
 VALUES_HELP = """A VALUE is JSON, plain text for a string input, or @FILE: an image, a .npy or a .json file.
@@ -38,6 +39,10 @@ def print_prediction(model: "Model", options: argparse.Namespace) -> None:
 
 def parse_values(arguments: Sequence[str], signature: "Signature") -> dict[str, Any]:
     given: dict[str, list[Any]] = {}
+    if {argument.partition("=")[0] for argument in arguments} & (
+        signature.flattened().inputs.keys() - signature.inputs.keys()
+    ):
+        signature = signature.flattened()
     for argument in arguments:
         alias, text = _split(argument, signature)
         given.setdefault(alias, []).append(_value(text, alias, signature.inputs[alias]))
@@ -85,17 +90,19 @@ def _array_json(array: "Array") -> str:
     from salver.client.protocols.json_values import numbers_json
 
     if array.dtype.kind == "O":
-        return _strings_json(array.tolist())
+        return _objects_json(array.tolist())
     if array.dtype.kind == "c":
         array = np.stack([array.real, array.imag], axis=-1)
     return numbers_json(array).decode().replace(",", ", ")
 
 
-def _strings_json(value: Any) -> str:
+def _objects_json(value: Any) -> str:
     from salver.wire.json.replies import b64_object
 
     if isinstance(value, list):
-        return f"[{', '.join(map(_strings_json, value))}]"
+        return f"[{', '.join(map(_objects_json, value))}]"
+    if not isinstance(value, bytes):  # a number of a ragged output
+        return json.dumps(value)
     try:
         return _text_json(value.decode())
     except UnicodeDecodeError:

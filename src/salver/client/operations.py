@@ -17,6 +17,7 @@ from salver.errors import (
     Unavailable,
     listing,
 )
+from salver.model.composites import chosen, part_aliases
 from salver.model.examples import ExampleLike, FeatureTypes, example_list, serialized
 from salver.model.feeds import feeds_for
 from salver.model.interface import Classifications
@@ -149,12 +150,14 @@ class ModelOperations:
         self, call: Call, name: str, signature: Signature, feeds: dict[str, Array], outputs: list[str]
     ) -> Operation[dict[str, Array]]:
         try:
-            answer = yield from call.ask(self._protocol.predict(self.target, name, feeds, outputs))
+            answer = yield from call.ask(
+                self._protocol.predict(self.target, name, feeds, part_aliases(signature.outputs, outputs))
+            )
         except InvalidArgument as error:
-            if outputs and (omitted := signature.inputs.keys() - feeds.keys()):
+            if outputs and (omitted := signature.flattened().inputs.keys() - feeds.keys()):
                 raise InvalidArgument(f"{error}{self._protocol.advice_on_omitting(omitted)}") from None
             raise
-        arrays = yield from self._arrays(call, answer, name, signature)
+        arrays = chosen(signature, (yield from self._arrays(call, answer, name, signature)), {})
         if absent := set(outputs) - arrays.keys():
             raise InvalidArgument(f"The reply has no output {listing(absent)}. Its outputs: {listing(arrays)}.")
         return arrays

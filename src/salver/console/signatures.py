@@ -8,7 +8,8 @@ from typing import Any
 from salver.formats.loaded import LoadedModel
 from salver.graph.traits import GraphTraits
 from salver.model.heads import EXAMPLES_INPUT
-from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature, TensorSpec
+from salver.savedmodel.signatures import CLASSIFY_METHOD, REGRESS_METHOD, Signature
+from salver.savedmodel.specs import TensorSpec
 
 _VERBS = {CLASSIFY_METHOD: "classify", REGRESS_METHOD: "regress"}
 _IMAGE_NAME = re.compile(r"image|img|pixel|photo|jpe?g|png|encoded", re.IGNORECASE)

@@ -86,7 +86,7 @@ class Plan:
             forgets=traits.forgets,
         )
         # A default is not part of a request's rows.
-        self.row_shapes = None if self._defaults or not sent else traits.row_shapes
+        self.row_shapes = None if self._defaults or not sent or signature.whole else traits.row_shapes
 
     def run(self, inputs: Tensors, crowded: bool = False, timeout: float | None = None) -> dict[str, Array]:
         """`crowded` says that other runs want the cores too. `timeout`, in seconds, stops only open-ended graphs."""

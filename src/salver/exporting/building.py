@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from salver.errors import listing
+from salver.errors import Unimplemented, listing
 from salver.exporting import heads, samples, saving, verifying
 from salver.exporting.agreement import largest_difference
 from salver.exporting.endpoints import Endpoint, from_live, plain_specs, renamed
 from salver.exporting.failures import blaming
 from salver.exporting.images import taking_image_bytes
 from salver.exporting.options import CLASSIFY_SIGNATURE, REGRESS_SIGNATURE, Options
+from salver.exporting.parts import in_parts
 from salver.exporting.progress import log, step
 from salver.exporting.samples import Arrays
 from salver.exporting.sources.detection import GraphFile, KerasFile
@@ -22,6 +23,7 @@ from salver.exporting.sources.legacy_imports import keras_2_imports, lambda_impo
 from salver.exporting.sources.tf1 import graph_endpoint
 from salver.exporting.warmup import write_warmup
 from salver.model.heads import EXAMPLES_INPUT
+from salver.savedmodel.composites import by_their_names
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
 from salver.wire.dtypes import FLOATS, Array
 
@@ -30,8 +32,10 @@ def build(source: Any, options: Options, folder: Path, model_name: str) -> None:
     """Fill `folder` with a SavedModel that gives the answers of `source`, or raise."""
     with _loaded(source, options) as model:
         step("Writing the SavedModel")
+        model = in_parts(model)
         # A model of a fixed batch size keeps it, though its encoded images no longer show it.
-        fixed_rows = min({spec.shape[0] for spec in model.inputs.values() if spec.shape.rank} - {None}, default=None)
+        shapes = (spec.shape for spec in by_their_names(plain_specs(model.inputs)).values())
+        fixed_rows = min({shape[0] for shape in shapes if shape} - {-1}, default=None)
         image_inputs = []
         if options.image.wanted:
             model, image_input = taking_image_bytes(model, options.image, _chosen_names(source, options))
@@ -80,7 +84,7 @@ def _chosen_names(source: Any, options: Options) -> list[str]:
 
 def _test_batches(model: Endpoint, sample: Any, fixed_rows: int | None, image_inputs: list[str]) -> list[Arrays]:
     """The first becomes the warm-up. One row fits any batching limit; two show that the batch size is still free."""
-    specs = plain_specs(model.inputs)
+    specs = by_their_names(plain_specs(model.inputs))
     if sample is not None:
         return [samples.fitted(sample, specs)]
     return [samples.made_up(specs, rows, image_inputs) for rows in ([fixed_rows] if fixed_rows else [1, 2])]
@@ -89,6 +93,8 @@ def _test_batches(model: Endpoint, sample: Any, fixed_rows: int | None, image_in
 def _signatures(model: Endpoint, options: Options) -> dict[str, Endpoint]:
     score = options.score
     on_examples = {}
+    if (score.classify or score.regress) and by_their_names(plain_specs(model.inputs)).keys() != model.inputs.keys():
+        raise Unimplemented("--classify and --regress need dense inputs. Call this model with Predict.")
     if score.classify:
         on_examples[CLASSIFY_SIGNATURE] = heads.classifier(model, score)
     if score.regress:

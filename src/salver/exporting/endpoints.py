@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -11,7 +12,8 @@ from salver.exporting.failures import blaming
 from salver.exporting.names import described, new_names
 from salver.exporting.options import Aliases
 from salver.exporting.sources.keras_files import keras_of
-from salver.savedmodel.signatures import PREDICT_METHOD, TensorSpec
+from salver.savedmodel.signatures import PREDICT_METHOD
+from salver.savedmodel.specs import TensorSpec
 
 Tensors: TypeAlias = dict[str, Any]
 Specs: TypeAlias = dict[str, Any]  # of tf.TensorSpec, in the model's own order
@@ -91,25 +93,29 @@ def _from_keras(model: Any, keras: int) -> Endpoint:
 
 
 def _keras_spec(tensor: Any) -> Any:
-    spec = getattr(tensor, "type_spec", None) or tf.TensorSpec(tensor.shape, tensor.dtype)
-    if not isinstance(spec, tf.TensorSpec) or getattr(tensor, "sparse", False) or getattr(tensor, "ragged", False):
-        raise _not_dense("input", tensor.name)
-    return tf.TensorSpec(spec.shape, spec.dtype)
+    if getattr(tensor, "type_spec", None) is not None:
+        return _nameless("input", getattr(tensor, "name", ""), tensor.type_spec)
+    if getattr(tensor, "ragged", False):
+        return tf.RaggedTensorSpec(tensor.shape, tensor.dtype, getattr(tensor, "ragged_rank", None))
+    return (tf.SparseTensorSpec if getattr(tensor, "sparse", False) else tf.TensorSpec)(tensor.shape, tensor.dtype)
 
 
-def _from_function(function: Any) -> Endpoint:
+def _from_function(original: Any) -> Endpoint:
+    function = original
     if not isinstance(function, tf.types.experimental.ConcreteFunction):
         fix = "Give it an input_signature, or export its get_concrete_function(...)."
         with blaming("The tf.function cannot be traced without arguments", fix):
-            function = function.get_concrete_function()
+            function = original.get_concrete_function()
     structure = function.structured_input_signature
     leaves = tf.nest.flatten(structure)
-    names = _names(structure, [getattr(leaf, "name", None) for leaf in leaves], "input")
+    # A ragged or sparse spec has no name, so it takes its argument's.
+    parameters = zip(function.function_type.parameters, structure[0], strict=False)
+    arguments = chain((name for name, each in parameters for _ in tf.nest.flatten(each)), repeat(None))
+    names = _names(
+        structure, [getattr(leaf, "name", name) for leaf, name in zip(leaves, arguments, strict=False)], "input"
+    )
     # The other leaves are Python values, fixed when the function was traced.
     specs = {name: leaf for name, leaf in zip(names, leaves, strict=True) if isinstance(leaf, tf.TypeSpec)}
-    for name, spec in specs.items():
-        if not isinstance(spec, tf.TensorSpec):
-            raise _not_dense("input", name)
     if not specs:
         raise InvalidArgument("The tf.function takes no tensors, and a server needs at least one input.")
 
@@ -117,9 +123,14 @@ def _from_function(function: Any) -> Endpoint:
         given = dict(zip(specs, tensors, strict=True))
         values = [given.get(name, leaf) for name, leaf in zip(names, leaves, strict=True)]
         args, kwargs = tf.nest.pack_sequence_as(structure, values)
-        return function(*args, **kwargs)
+        return functions[0](*args, **kwargs)
 
-    return _traced(run, {name: tf.TensorSpec(spec.shape, spec.dtype) for name, spec in specs.items()}, [])
+    functions = (
+        function,
+        original,
+    )  # a concrete function refers only weakly to variables that the original may alone hold
+
+    return _traced(run, {name: _nameless("input", name, spec) for name, spec in specs.items()}, [])
 
 
 def _traced(run: Callable[..., Any], inputs: Specs, output_names: Sequence[str]) -> Endpoint:
@@ -127,11 +138,8 @@ def _traced(run: Callable[..., Any], inputs: Specs, output_names: Sequence[str])
         graph = tf.function(run).get_concrete_function(*inputs.values())
     results = graph.structured_outputs
     names = _names(results, output_names, "output")
-    outputs = {}
-    for name, result in zip(names, tf.nest.flatten(results), strict=True):
-        if not isinstance(result, tf.Tensor):
-            raise _not_dense("output", name)
-        outputs[name] = tf.TensorSpec(result.shape, result.dtype)
+    specs = (tf.type_spec_from_value(each) if tf.is_tensor(each) else None for each in tf.nest.flatten(results))
+    outputs = {name: _nameless("output", name, spec) for name, spec in zip(names, specs, strict=True)}
 
     def call(tensors: Tensors) -> Tensors:
         results = (run if tf.executing_eagerly() else graph)(*(tensors[name] for name in inputs))
@@ -165,8 +173,11 @@ def _keys(structure: Any, key: str | None = None) -> Iterator[str | None]:
         yield from [key] * len(tf.nest.flatten(structure))
 
 
-def _not_dense(kind: str, name: str) -> Unimplemented:
-    return Unimplemented(
-        f"The {kind} {clip(name)} is not a dense tensor, which is all that a request or an answer can hold. "
-        "Export a tf.function that converts it."
-    )
+def _nameless(kind: str, name: str, spec: Any) -> Any:
+    if isinstance(spec, tf.TensorSpec):
+        return tf.TensorSpec(spec.shape, spec.dtype)
+    if not isinstance(spec, tf.RaggedTensorSpec | tf.SparseTensorSpec):
+        raise Unimplemented(
+            f"The {kind} {clip(name)} is not a dense, ragged or sparse tensor. Export a tf.function that converts it."
+        )
+    return spec

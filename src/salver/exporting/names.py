@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from salver.errors import InvalidArgument, clip, listing
 from salver.exporting.options import Aliases
-from salver.savedmodel.signatures import TensorSpec
+from salver.savedmodel.specs import TensorSpec
 
 
 def described(specs: Mapping[str, TensorSpec]) -> str:

@@ -13,8 +13,11 @@ from PIL import Image
 from salver.errors import InvalidArgument, clip, listing
 from salver.exporting.options import local_path, read_file
 from salver.model.casting import cast
+from salver.model.composites import as_parts
+from salver.model.feeds import feeds_for
 from salver.model.files import read_value
-from salver.savedmodel.signatures import TensorSpec
+from salver.savedmodel.signatures import Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import BY_NAME, FLOATS, Array, shape_text, string_array
 from salver.wire.proto.examples import FeatureKind, serialize_example
 
@@ -47,15 +50,18 @@ def fitted(sample: Any, specs: Mapping[str, TensorSpec]) -> Arrays:
         raise InvalidArgument(
             f"--sample must hold an array for each input, as a .npz file does, by name: {listing(specs)}."
         )
-    return {name: _fitted(name, values[name], spec) for name, spec in specs.items()}
+    uneven = {name: values[name] for name, spec in specs.items() if spec.layout}
+    dense = {name: _fitted(name, values[name], spec) for name, spec in specs.items() if not spec.layout}
+    return dense | feeds_for(Signature(specs, {}), uneven, {})
 
 
 def made_up(specs: Mapping[str, TensorSpec], rows: int, image_inputs: Collection[str]) -> Arrays:
     random = np.random.default_rng(rows)
-    return {
+    values = {
         name: (_images if name in image_inputs else _values)(spec, _shape(name, spec, rows), random)
         for name, spec in specs.items()
     }
+    return as_parts(Signature(specs, {}), values)
 
 
 def as_examples(arrays: Arrays) -> Array:
@@ -88,6 +94,8 @@ def _fitted(name: str, value: Any, spec: TensorSpec) -> Array:
 
 
 def _shape(name: str, spec: TensorSpec, rows: int) -> tuple[int, ...]:
+    if spec.layout:
+        return spec.small_shape(rows)
     if spec.shape is None:
         raise InvalidArgument(f"The input {clip(name)} has no stated shape to make up a test from. Pass --sample FILE.")
     free = _FREE_SIZES.get(len(spec.shape), _FREE_SIZE)

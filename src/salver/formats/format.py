@@ -39,6 +39,7 @@ class Opened(NamedTuple):
     traits: Mapping[str, GraphTraits]  # by signature
     on_gpu: bool = False
     session: Session | None = None  # if TensorFlow holds the graph, so that its dense core can move to another engine
+    groups: Mapping[str, SignatureDef] = {}  # the inputs that are parts of one, as `savedmodel/groups.py` gives them
 
 
 class Format(ABC):
@@ -52,6 +53,7 @@ class Format(ABC):
     assets: tuple[str, ...] = ()  # any other folders on which the answers depend
     tried: tuple[str, ...] = ()  # other files than the graphs, of which a change calls for a new trial
     needs_trial = True
+    base_bytes, copies = 1 << 20, 2  # of memory for any version, and of its files in memory
     hint: str = ""  # for a folder that it recognizes and does not serve
 
     def recognizes(self, folder: Path) -> bool:
@@ -66,6 +68,10 @@ class Format(ABC):
 
     def require_whole(self, folder: Path, settings: EngineSettings) -> None:  # noqa: B027
         """Raises Incomplete, naming what is awaited, if the format can tell that a copy is in progress."""
+
+    def memory_for(self, sizes: Mapping[str, int], settings: EngineSettings) -> int:
+        """From the sizes of a version's files, by their paths in it."""
+        return self.base_bytes + self.copies * sum(sizes.values())
 
     def signatures(self, folder: Path, settings: EngineSettings) -> Mapping[str, Signature]:
         """For `salver show`. A format that can read them without loading the model should."""

@@ -16,7 +16,8 @@ from salver.formats.table import format_of
 from salver.formats.trials.probing import find_defect
 from salver.formats.trials.trial import trials_required, try_in_child
 from salver.graph.traits import GraphTraits
-from salver.savedmodel.signatures import Signature, TensorSpec, callable_signatures
+from salver.savedmodel.signatures import Signature, flat_signatures
+from salver.savedmodel.specs import TensorSpec
 from salver.system.allocation_limit import room_to_load
 from salver.wire.dtypes import Array
 from salver.wire.proto.messages import SignatureDefMap
@@ -29,10 +30,13 @@ class LoadedModel:
         """Loads it with no trial. Use `open_model`."""
         self.folder, self.settings, self.format = folder, settings, format_of(folder, settings)
         self.format.require_runtime()
-        self.backend, signature_defs, self.traits, self.on_gpu, self.session = self.format.load(folder, settings)
+        opened = self.format.load(folder, settings)
+        self.backend, signature_defs, self.traits, self.on_gpu, self.session, groups = opened
         # A copy, since any part of a message keeps the whole graph in memory.
         self.signature_map = SignatureDefMap(signature_def=signature_defs)
-        self.signatures = callable_signatures(self.signature_map.signature_def)
+        self.groups = SignatureDefMap(signature_def=groups)
+        self.signatures = flat_signatures(self.signature_map.signature_def, groups)
+        self.wholes = {name: each.whole for name, each in self.signatures.items() if each.whole is not None}
         self.choices = {name: EngineChoice(self.format.runtime) for name in self.signatures}
         for name, choice in self.choices.items():
             if self.traits[name].bounded and not self.on_gpu:
@@ -56,7 +60,9 @@ class LoadedModel:
 
     def description(self) -> Description:
         signatures = self.signature_map.SerializeToString(deterministic=True)
-        return Description(signatures, {name: self.feature_types(name) for name in self.signatures})
+        return Description(
+            signatures, self.groups.SerializeToString(), {name: self.feature_types(name) for name in self.signatures}
+        )
 
     def plan(self, name: str, inputs: Collection[str], outputs: Sequence[str] = ()) -> Plan:
         """Raises for names that the signature lacks, or inputs that it needs."""

@@ -9,8 +9,10 @@ import numpy as np
 
 from salver.graph.features import FeatureSpec
 from salver.graph.traits import GraphTraits
+from salver.model.composites import as_parts
 from salver.model.examples import serialized
-from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.savedmodel.warmup import warmup_logs
 from salver.wire.dtypes import BY_NAME, FLOATS, STRING, Array, string_array
 from salver.wire.proto.examples import from_input_view
@@ -39,16 +41,20 @@ def inputs_in(log: PredictionLog) -> tuple[str, dict[str, Array]] | None:
 def made_up_inputs(signature: Signature, traits: GraphTraits, seed: int = 0, rows: int = 1) -> dict[str, Array] | None:
     """Plausible values, of another range for each seed. None where the signature says too little to make any."""
     random = np.random.default_rng(seed)
+    signature = signature.whole or signature
     shapes = {alias: _shape(spec, rows) for alias, spec in signature.inputs.items()}
     if any(
         spec.dtype not in BY_NAME or math.prod(shapes[alias]) > _MAX_ELEMENTS
         for alias, spec in signature.inputs.items()
     ):
         return None
-    return {alias: _values(spec, shapes[alias], traits, random, seed) for alias, spec in signature.inputs.items()}
+    values = {alias: _values(spec, shapes[alias], traits, random, seed) for alias, spec in signature.inputs.items()}
+    return as_parts(signature, values)
 
 
 def _shape(spec: TensorSpec, rows: int) -> tuple[int, ...]:
+    if spec.layout:
+        return spec.small_shape(rows)
     if spec.shape is None:
         return (rows,)
     other = 224 if len(spec.shape) == 4 else 32  # the side of an image, or the length of a sequence

@@ -18,6 +18,7 @@ class Callee(NamedTuple):
 
 class Description(NamedTuple):
     signature_map: bytes  # a serialized SignatureDefMap
+    groups: bytes  # and another
     feature_types: Mapping[str, Mapping[str, str]]  # by signature
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from salver.graph.flat import FlatGraph, Node
 from salver.graph.op_kinds import EXAMPLE_PARSERS
-from salver.savedmodel.signatures import shape_of
+from salver.savedmodel.specs import shape_of
 from salver.wire.dtypes import BY_NUMBER
 from salver.wire.proto.tensors import from_proto
 

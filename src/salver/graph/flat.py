@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from salver.errors import InvalidArgument, clip
-from salver.savedmodel.signatures import Signature, shape_of
+from salver.savedmodel.signatures import Signature
+from salver.savedmodel.specs import shape_of
 from salver.wire.proto.messages import AttrValue, FunctionDef, MetaGraphDef, NodeDef, OpDef
 
 FEED = "<feed>"  # the op of a node that stands for a signature's input

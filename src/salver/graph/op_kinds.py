@@ -29,3 +29,4 @@ PER_IMAGE = ops("""
 BATCH_NORMS = ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 IMAGE_DECODERS = ops("DecodeAndCropJpeg DecodeImage DecodeJpeg DecodePng")  # each reads a JPEG or a PNG
 EXAMPLE_PARSERS = ops("ParseExample ParseExampleV2 ParseSingleExample")
+BASE64_DECODERS = ops("DecodeBase64")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from salver.graph.features import keys_of
 from salver.graph.flat import FEED, FlatGraph, Node, Tensor
-from salver.savedmodel.signatures import shape_of
+from salver.savedmodel.specs import shape_of
 from salver.wire.dtypes import BY_NUMBER, Array, DType
 from salver.wire.proto.tensors import from_proto
 

@@ -1,14 +1,18 @@
 """A version's files to a warm servable, and back to free memory."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
 from salver.autotune.autotuner import start_race
+from salver.errors import SalverError
+from salver.formats.footprint import footprint
 from salver.formats.loaded import LoadedModel, open_model
 from salver.formats.served_models import served_models
 from salver.formats.table import require_whole
+from salver.lifecycle.room import Room, Share
 from salver.lifecycle.settings import ServingSettings
 from salver.lifecycle.warmup import warm_from_file, warm_from_made_up_input
 from salver.scheduling.batching_rules import BatchingRules, rules_in_folder
@@ -27,8 +31,9 @@ _CHECK_BORROWERS_EVERY = 0.01  # seconds; polling here spares every request a ch
 class ServableFactory:
     """Shared by every model."""
 
-    def __init__(self, settings: ServingSettings, catalog: Catalog, metrics: Metrics) -> None:
-        self._settings, self._catalog, self._metrics = settings, catalog, metrics
+    def __init__(self, settings: ServingSettings, catalog: Catalog, metrics: Metrics, room: Room) -> None:
+        self._settings, self._catalog, self._metrics, self._room = settings, catalog, metrics, room
+        self._shares: dict[Servable, Share] = {}
         cpus, batching = settings.engines.threads, settings.batching
         self._rules = None if batching is None else BatchingRules.from_proto(BatchingParameters.FromString(batching))
         # With batching on, a run has only the sizes that the operator has allowed, so nothing else is merged.
@@ -39,8 +44,14 @@ class ServableFactory:
 
     async def load(self, name: str, version: int, folder: Path, address: str) -> Servable:
         """`folder` is local. `address` is where the operator put it."""
-        model, rules = await self._open(folder, address, InnerCalls(self._catalog, self._metrics, name, version))
+        share = await self._room.take(name, await on_own_thread(self._measure, folder))
+        try:
+            model, rules = await self._open(folder, address, InnerCalls(self._catalog, self._metrics, name, version))
+        except Exception:
+            self._room.give_back(share)
+            raise
         servable = Servable(name, version, model, self._thread_budget, self._metrics, self._settings.check_method_names)
+        servable.memory_bytes, self._shares[servable] = share.bytes, share
         servable.batch_by(rules and replace(rules, timeout=0))  # no other request would come to fill a warm-up batch
         try:
             await self._warm(servable, address)
@@ -58,6 +69,7 @@ class ServableFactory:
         while servable.borrowers:
             await asyncio.sleep(_CHECK_BORROWERS_EVERY)
         await on_own_thread(_close, servable.model)
+        self._room.give_back(self._shares.pop(servable))
         self._metrics.forget_version(servable.name, servable.version)
 
     async def _open(self, folder: Path, address: str, calls: InnerCalls) -> tuple[LoadedModel, BatchingRules | None]:
@@ -71,6 +83,12 @@ class ServableFactory:
         self._metrics.load_attempts.add((address, "success"))
         self._metrics.load_time.add((address,), round((monotonic() - started) * 1e6))
         return opened
+
+    def _measure(self, folder: Path) -> int:
+        """0 if it cannot be, for a reason that the load will give."""
+        with suppress(SalverError, OSError):
+            return footprint(folder, self._settings.engines)
+        return 0
 
     def _read(self, folder: Path, calls: InnerCalls) -> tuple[LoadedModel, BatchingRules | None]:
         engines = self._settings.engines

@@ -1,4 +1,4 @@
-"""Keeps the catalog in step with the config: one watcher for each model that it names."""
+"""Keeps the catalog in step with the config: checks each, and waits for its models."""
 
 import asyncio
 import math
@@ -7,16 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
 
-from salver.errors import FailedPrecondition, Unknown
+from salver.errors import FailedPrecondition, NotFound, Unknown
 from salver.lifecycle.gate import Gate
-from salver.lifecycle.loading import ServableFactory
 from salver.lifecycle.model_config import ModelEntry, check_labels, model_entries
 from salver.lifecycle.model_watcher import ModelWatcher
+from salver.lifecycle.residency import Residency
 from salver.lifecycle.settings import ServingSettings
-from salver.lifecycle.version_loader import LoadContext
+from salver.lifecycle.sources.choice import source_for
+from salver.lifecycle.version_loader import as_load_error
 from salver.log import log
 from salver.servables.catalog import Catalog, Status
 from salver.servables.request_log import RequestLogs
+from salver.system.background import on_own_thread
 from salver.telemetry.metrics import Metrics
 from salver.wire.proto.messages import ModelServerConfig
 
@@ -29,10 +31,8 @@ class Manager:
     def __init__(self, settings: ServingSettings, catalog: Catalog, metrics: Metrics) -> None:
         self._settings, self._catalog = settings, catalog
         self._logs = RequestLogs(metrics)
-        self._context = LoadContext(
-            settings, catalog, metrics, ServableFactory(settings, catalog, metrics), self._logs.observers_for
-        )
-        self._watchers: dict[str, ModelWatcher] = {}  # also of models that have left the config and are still unloading
+        self.residency = Residency(settings, catalog, metrics, self._logs.observers_for)
+        self._context, self._watchers = self.residency.context, self.residency.watchers
         self._started = False
         self._label_checks: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
         self.config = ModelServerConfig(model_config_list={})  # the current one
@@ -47,11 +47,19 @@ class Manager:
 
     def statuses(self, name: str) -> dict[int, Status]:
         """Of the versions that serve or are wanted, for a model in the config."""
-        return self._watchers[name].statuses()
+        return self._watchers[name].statuses() if name in self._watchers else {}
+
+    async def versions_on_disk(self, name: str) -> set[int]:
+        """Those that a model which is not loaded would load."""
+        entry = self.residency.entries[name]
+        try:
+            return entry.policy.wanted((await on_own_thread(lambda: source_for(entry.base_path).scan())).versions)
+        except Exception as failure:
+            raise NotFound(f"Could not find base path {entry.base_path}: {as_load_error(failure)}") from None
 
     def settled(self) -> bool:
         """Whether all that can load has loaded."""
-        return all(self._watchers[name].settled for name in self._catalog.labels)
+        return all(self._watchers[name].settled for name in self._catalog.labels.keys() - self._catalog.unloaded)
 
     def wants(self, name: str, version: int) -> bool:
         return name in self._watchers and self._watchers[name].loader_of(version) is not None
@@ -69,13 +77,13 @@ class Manager:
         change request logging.
         """
         entries, labels = model_entries(config), self._catalog.labels
-        added = [entry for name, entry in entries.items() if name not in labels]
-        for name in entries.keys() & labels.keys():
+        for name in entries.keys() & labels.keys() - self._catalog.unloaded:
             self._check_labels(entries[name], labels[name])
         self._logs.configure(config.model_config_list.config, from_file)
         first, self._started = not self._started, True
         self.config = config
         self._switch_to(entries)
+        added = [entry for name, entry in entries.items() if name not in labels and name not in self._catalog.unloaded]
         if not from_file:
             return await self._wait_for(added)
         for entry in added:
@@ -83,8 +91,8 @@ class Manager:
                 check = asyncio.create_task(self._warn_of_labels(entry, self._watchers[entry.name]))
                 self._label_checks.add(check)
                 check.add_done_callback(self._label_checks.discard)
-        if first and entries:
-            await self._start([self._watchers[name] for name in entries])
+        if first and added:
+            await self._start([self._watchers[entry.name] for entry in added])
 
     async def close(self) -> None:
         """Stop watching for versions, and unload every model."""
@@ -99,14 +107,7 @@ class Manager:
         self._catalog.labels = {name: entry.labels for name, entry in entries.items()}
         if self._context.gate is not None:
             self._context.gate.keep_only(entries)
-        self._watchers = {name: watcher for name, watcher in self._watchers.items() if not watcher.task.done()}
-        for name in self._watchers.keys() - entries.keys():
-            self._watchers[name].remove()
-        for name, entry in entries.items():
-            if name in self._watchers:
-                self._watchers[name].configure(entry)
-            else:
-                self._watchers[name] = ModelWatcher(entry, self._context)
+        self.residency.switch_to(entries)
 
     async def _start(self, watchers: list[ModelWatcher]) -> None:
         """With nothing to serve, an open port would mislead a probe. So it waits, or raises once every model fails."""

@@ -15,12 +15,14 @@ from salver.servables.catalog import HeldBack, State, Status
 from salver.system.background import on_own_thread, wait_for_event
 
 _SCAN_FOR_FIRST_EVERY = 1.0  # seconds, even with polling off
-_SECOND_LOOK_AFTER = 0.5  # seconds
+_SECOND_LOOK_AFTER, _LONGEST_REST = 0.5, 60.0  # seconds
 
 
 class ModelWatcher:
-    def __init__(self, entry: ModelEntry, context: LoadContext) -> None:
-        self._entry, self._context = entry, context
+    def __init__(self, entry: ModelEntry, context: LoadContext, rests: bool = False) -> None:
+        """With `rests`, it scans ever less often while the model is not used."""
+        self._entry, self._context, self._rests = entry, context, rests
+        self._used = self._scanned_at = monotonic()
         self.removed = False  # from the config
         self._source: Source | None = None
         self._present: dict[int, str] = {}  # addresses, as of the last scan that worked
@@ -34,7 +36,7 @@ class ModelWatcher:
         if entry.base_path != self._entry.base_path or self.removed:
             self._source, self._present, self._scanned = None, {}, None
             self._report("", "")
-        self._entry, self.removed = entry, False
+        self._entry, self.removed, self._used = entry, False, monotonic()
         self._scan_now.set()
 
     def remove(self) -> None:
@@ -42,6 +44,11 @@ class ModelWatcher:
         self.removed = True
         self._report("", "")
         self._converge()
+
+    def note_use(self) -> None:
+        self._used = now = monotonic()
+        if now - self._scanned_at > self._context.settings.poll_seconds > 0:
+            self._scan_now.set()
 
     @property
     def settled(self) -> bool:
@@ -62,6 +69,10 @@ class ModelWatcher:
             return None
         way_out = " Or start without --guard_rollouts." if isinstance(statuses[0].error, HeldBack) else ""
         return self._unavailable(f"{statuses[0].error}{way_out}")
+
+    async def until_settled(self) -> None:
+        while not (self.settled or self.removed):
+            await wait_for_event(self._changed, _SCAN_FOR_FIRST_EVERY)
 
     async def until_serving(self, patience: float) -> None:
         """Until a version serves and each wanted one has been tried. `patience` limits the wait for one to appear."""
@@ -88,7 +99,9 @@ class ModelWatcher:
             for loader in self._loaders.values():
                 loader.look_again()
             idle_pause = None if self._loaders else _SCAN_FOR_FIRST_EVERY
-            await wait_for_event(self._scan_now, poll if poll > 0 else idle_pause)
+            self._scanned_at = monotonic()
+            rest = min(_LONGEST_REST, 4 * (self._scanned_at - self._used)) if self._rests else 0
+            await wait_for_event(self._scan_now, max(poll, rest) if poll > 0 else idle_pause)
 
     async def _scan(self, entry: ModelEntry) -> None:
         """Whatever is wrong with the base path, what is loaded goes on serving."""

@@ -17,6 +17,9 @@ class ServingSettings:
     max_waiting_seconds: float = 30.0  # 0 for no limit; the default is that of REST's timeout
 
     poll_seconds: float = 1.0  # between scans for versions; 0 to scan only when a config is applied
+    load_on_demand: bool = False
+    max_model_bytes: int = 0  # for this process; 0 for no limit
+    pinned_models: frozenset[str] = frozenset()
     load_retries: int = 5
     load_retry_seconds: float = 60.0
     reload_patience_seconds: float = 5.0  # how long the reload call waits for a new model to have any version

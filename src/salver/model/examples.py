@@ -10,7 +10,7 @@ import numpy as np
 from salver.errors import InvalidArgument, clip
 from salver.model.casting import cast, is_message
 from salver.model.files import read_value
-from salver.savedmodel.signatures import TensorSpec
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import BY_NAME
 from salver.wire.proto.examples import FeatureKind, serialize_example
 

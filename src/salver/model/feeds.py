@@ -7,31 +7,53 @@ from typing import Any
 
 from salver.errors import InvalidArgument, Unimplemented, clip, listing
 from salver.model.casting import cast
+from salver.model.composites import as_parts, blaming, parts_of_lists
 from salver.model.examples import FeatureTypes, is_example, serialized
 from salver.model.files import read_value
 from salver.model.names import alias_of
-from salver.savedmodel.signatures import Signature, TensorSpec
+from salver.savedmodel.signatures import Signature
+from salver.savedmodel.specs import SPARSE, TensorSpec
 from salver.wire.dtypes import BY_NAME, STRING, Array
 
 
 def feeds_for(signature: Signature, inputs: Any, feature_types: FeatureTypes) -> dict[str, Array]:
     """By alias. Inputs that are left out stay out: only the graph knows whether it needs them."""
-    feeds = {}
-    for name, value in _named(inputs, signature).items():
-        alias = alias_of(name, signature.inputs, "input")
-        if alias in feeds:
+    feeds, named = dict[str, Array](), _named(inputs, signature)
+    specs, seen = _sendable(signature, named), set()
+    for name, value in named.items():
+        if (alias := alias_of(name, specs, "input")) in seen:
             raise InvalidArgument(f"Input '{clip(alias)}' is given twice, by its alias and by its tensor's name.")
-        spec = signature.inputs[alias]
-        if spec.dtype not in BY_NAME or not spec.name:
+        seen.add(alias)
+        spec = specs[alias]
+        if spec.dtype not in BY_NAME or not (spec.name or spec.parts):
             raise Unimplemented(
-                f"Input '{clip(alias)}' is a sparse, ragged or variant tensor, which no array can stand for. "
-                "Export the model with dense inputs."
+                f"Input '{clip(alias)}' is a variant or a type of the model's own, which no array can stand for. "
+                "Export the model with dense, ragged or sparse inputs."
             )
-        try:
-            feeds[alias] = _feed(value, spec, feature_types)
-        except InvalidArgument as error:
-            raise InvalidArgument(f"Input '{clip(alias)}': {error}") from None
-    return feeds
+        with blaming("Input", alias):
+            if spec.layout:
+                feeds |= _uneven(value, spec)
+            else:
+                feeds[spec.parts[0].alias if spec.parts else alias] = _feed(value, spec, feature_types)
+    return as_parts(signature, feeds) if specs is not signature.inputs else feeds
+
+
+def _sendable(signature: Signature, sent: Mapping[str, Any]) -> Mapping[str, TensorSpec]:
+    """The inputs, with their parts in place of those that are sent in parts."""
+    specs = signature.inputs
+    for name, spec in signature.inputs.items():
+        for parts in {f"{name}.{part.role}": part for part in spec.parts}, {part.alias: part for part in spec.parts}:
+            if any(alias in sent for alias in parts if alias != name):
+                specs = {**specs, **{alias: part.spec for alias, part in parts.items()}}
+    return specs
+
+
+def _uneven(value: Any, spec: TensorSpec) -> dict[str, Array]:
+    if hasattr(value, "dense_shape") and spec.layout == SPARSE:  # TensorFlow's own, whose values have places
+        return {part.alias: cast(getattr(value, part.role), BY_NAME[part.spec.dtype]) for part in spec.parts}
+    value = read_value(Path(value), spec) if isinstance(value, PathLike) else value
+    lists = value.to_list() if hasattr(value, "to_list") else value
+    return parts_of_lists(lists, spec, lambda values: cast(values, BY_NAME[spec.dtype]))
 
 
 def _named(inputs: Any, signature: Signature) -> Mapping[str, Any]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from salver.errors import InvalidArgument
-from salver.savedmodel.signatures import TensorSpec
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import Array
 
 if TYPE_CHECKING:

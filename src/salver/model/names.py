@@ -3,14 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from salver.errors import InvalidArgument, clip, listing
-from salver.savedmodel.signatures import (
-    CLASSIFY_METHOD,
-    DEFAULT_SIGNATURE,
-    PREDICT_METHOD,
-    REGRESS_METHOD,
-    Signature,
-    TensorSpec,
-)
+from salver.savedmodel.signatures import CLASSIFY_METHOD, DEFAULT_SIGNATURE, PREDICT_METHOD, REGRESS_METHOD, Signature
+from salver.savedmodel.specs import TensorSpec
 
 
 def listed(names: Iterable[str] | None) -> list[str]:

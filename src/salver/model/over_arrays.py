@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from salver.model import heads
+from salver.model.composites import chosen, part_aliases
 from salver.model.examples import ExampleLike, FeatureTypes, example_list, serialized
 from salver.model.feeds import feeds_for
 from salver.model.interface import Classifications, Model
@@ -25,10 +26,11 @@ class ModelOverArrays(Model):
         self, inputs: Any, *, signature: str | None = None, outputs: Iterable[str] | None = None
     ) -> dict[str, Array]:
         name = choose_signature(self.signatures, signature)
-        aliases = output_aliases(outputs, self.signatures[name])
-        feeds = feeds_for(self.signatures[name], inputs, self._feature_types(name))
-        arrays = self._run(name, feeds, sorted({*aliases.values()}))
-        return {key: arrays[alias] for key, alias in aliases.items()} or arrays
+        stated = self.signatures[name]
+        aliases, feeds = output_aliases(outputs, stated), feeds_for(stated, inputs, self._feature_types(name))
+        return chosen(
+            stated, self._run(name, feeds, part_aliases(stated.outputs, sorted({*aliases.values()}))), aliases
+        )
 
     def classify(
         self, examples: Iterable[ExampleLike], *, context: ExampleLike = None, signature: str | None = None

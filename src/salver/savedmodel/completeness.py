@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from salver.errors import DataLoss, NotFound
 from salver.savedmodel.reader import refuse_lfs_pointer
-from salver.savedmodel.signatures import callable_signatures
+from salver.savedmodel.signatures import flat_signatures
 from salver.wire.proto.messages import AssetFileDef, MetaGraphDef
 
 _RESTORED_OPS = ("Variable", "VarHandleOp", "MutableHashTable", "MutableDenseHashTable")
@@ -59,7 +59,7 @@ def _restores_variables(meta_graph: MetaGraphDef) -> bool:
     if not meta_graph.saver_def.restore_op_name:
         return False
     nodes = {node.name: node for node in meta_graph.graph_def.node}
-    signatures = callable_signatures(meta_graph.signature_def).values()
+    signatures = flat_signatures(meta_graph.signature_def).values()
     pending = [spec.name for signature in signatures for spec in signature.outputs.values()]
     while pending:
         node = nodes.pop(pending.pop().lstrip("^").partition(":")[0], None)

@@ -1,6 +1,8 @@
 """The ops that a model uses, and the packages that register those which TensorFlow lacks."""
 
 import re
+import shlex
+from collections.abc import Iterable
 
 from salver.savedmodel.reader import graph_nodes
 from salver.wire.proto.messages import MetaGraphDef
@@ -13,12 +15,13 @@ _PACKAGES = {
         "TokenizerFromLogits|ConstrainedSequence|CoerceToStructurallyValidUTF8|FindSourceOffsets|PhraseTokenize|"
         "PhraseDetokenize|MaxSpanningTree|RougeL"
     ),
-    "tensorflow_decision_forests": "SimpleML",
+    "ydf_tf": "SimpleML",
     "tensorflow_addons": "Addons>",
     "tensorflow_io": "IO>",
     "tensorflow_recommenders_addons": "TFRA>",
     "scann": "Scann>",
 }
+_EXTRAS = {"tensorflow_text": "salver[tftext]", "ydf_tf": "salver[forests]"}
 
 
 def ops_used(meta_graph: MetaGraphDef) -> set[str]:
@@ -28,3 +31,7 @@ def ops_used(meta_graph: MetaGraphDef) -> set[str]:
 
 def package_for(op: str) -> str | None:
     return next((package for package, pattern in _PACKAGES.items() if re.match(pattern, op)), None)
+
+
+def installing(packages: Iterable[str]) -> str:
+    return shlex.join(["pip", "install", *(_EXTRAS.get(name, name.replace("_", "-")) for name in packages)])

@@ -4,39 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from salver.wire.dtypes import BY_NAME, BY_NUMBER, shape_text
-from salver.wire.proto.messages import SignatureDef, TensorInfo, TensorProto, TensorShapeProto
+from salver.savedmodel.composites import specs_of
+from salver.savedmodel.specs import TensorSpec
+from salver.wire.proto.messages import SignatureDef, TensorProto
 
+GROUPS_FIELD = "input_groups"  # of a model's metadata, beside signature_def
 DEFAULT_SIGNATURE = "serving_default"
 CLASSIFY_METHOD = "tensorflow/serving/classify"
 PREDICT_METHOD = "tensorflow/serving/predict"
 REGRESS_METHOD = "tensorflow/serving/regress"
 # These entries name ops for the loader. Nobody calls them.
 _LOADER_ENTRIES = frozenset({"__saved_model_init_op", "__saved_model_train_op"})
-
-
-@dataclass(frozen=True, slots=True)
-class TensorSpec:
-    """One input or output, as the model's file states it. Old files can misstate the dtype and the shape."""
-
-    name: str  # in the graph, such as "x:0"; empty for a sparse or ragged tensor
-    dtype: str  # such as "float32" or "string"; "unsupported" for one that no array can hold
-    shape: tuple[int, ...] | None  # -1 for a dim of any size; None for any rank
-
-    @classmethod
-    def from_proto(cls, info: TensorInfo) -> Self:
-        dtype = BY_NUMBER.get(info.dtype)
-        return cls(info.name, dtype.name if dtype else "unsupported", shape_of(info.tensor_shape))
-
-    def to_proto(self) -> TensorInfo:
-        shape = TensorShapeProto(unknown_rank=self.shape is None, dim=[{"size": size} for size in self.shape or ()])
-        return TensorInfo(name=self.name, dtype=BY_NAME[self.dtype].number, tensor_shape=shape)
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return shape_fits(shape, self.shape)
-
-    def __str__(self) -> str:
-        return self.dtype + shape_text(self.shape)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +25,22 @@ class Signature:
     outputs: Mapping[str, TensorSpec]
     method_name: str = PREDICT_METHOD
     defaults: Mapping[str, TensorProto] = field(default_factory=dict, repr=False)  # by input alias
+    whole: "Signature | None" = field(default=None, repr=False)  # that this one was flattened from
 
     @classmethod
-    def from_proto(cls, proto: SignatureDef) -> Self:
-        return cls(_specs(proto.inputs), _specs(proto.outputs), proto.method_name, dict(proto.defaults))
+    def from_proto(cls, proto: SignatureDef, groups: SignatureDef | None = None) -> Self:
+        inputs, outputs = specs_of(proto.inputs, groups.inputs if groups else {}), specs_of(proto.outputs, {})
+        return cls(inputs, outputs, proto.method_name, dict(proto.defaults))
+
+    @property
+    def has_parts(self) -> bool:
+        return any(spec.parts for specs in (self.inputs, self.outputs) for spec in specs.values())
+
+    def flattened(self) -> "Signature":
+        """As a graph has it, with each ragged or sparse tensor in its parts."""
+        if not self.has_parts:
+            return self
+        return Signature(_parts(self.inputs), _parts(self.outputs), self.method_name, self.defaults, self)
 
     def to_proto(self) -> SignatureDef:
         inputs, outputs = (
@@ -59,20 +49,19 @@ class Signature:
         return SignatureDef(inputs=inputs, outputs=outputs, method_name=self.method_name)
 
 
-def shape_fits(shape: tuple[int, ...], stated: tuple[int, ...] | None) -> bool:
-    if stated is None:
-        return True
-    return len(shape) == len(stated) and all(size in (-1, given) for size, given in zip(stated, shape, strict=True))
+def _parts(specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+    parts = {part.alias: part.spec for spec in specs.values() for part in spec.parts}
+    return dict(sorted((parts | {alias: spec for alias, spec in specs.items() if not spec.parts}).items()))
 
 
-def shape_of(proto: TensorShapeProto) -> tuple[int, ...] | None:
-    return None if proto.unknown_rank else tuple(dim.size for dim in proto.dim)
-
-
-def _specs(infos: Mapping[str, TensorInfo]) -> dict[str, TensorSpec]:
-    return {alias: TensorSpec.from_proto(infos[alias]) for alias in sorted(infos)}
-
-
-def callable_signatures(signature_defs: Mapping[str, SignatureDef]) -> dict[str, Signature]:
+def callable_signatures(
+    signature_defs: Mapping[str, SignatureDef], groups: Mapping[str, SignatureDef] | None = None
+) -> dict[str, Signature]:
     names = sorted(set(signature_defs) - _LOADER_ENTRIES)
-    return {name: Signature.from_proto(signature_defs[name]) for name in names}
+    return {name: Signature.from_proto(signature_defs[name], (groups or {}).get(name)) for name in names}
+
+
+def flat_signatures(
+    signature_defs: Mapping[str, SignatureDef], groups: Mapping[str, SignatureDef] | None = None
+) -> dict[str, Signature]:
+    return {name: signature.flattened() for name, signature in callable_signatures(signature_defs, groups).items()}

@@ -52,6 +52,8 @@ class BatchingRules:
         # A batch that fails is run again in parts, and padding repeats rows. Neither may happen to a change of state.
         if plan.traits.writes_state:
             return False
+        if plan.signature.whole is not None:  # the first dim of a ragged or sparse tensor's parts is not its rows
+            return False
         # An input that is left to its default has no rows to join, and an empty one has nothing to pad with.
         whole = len(inputs) == len(plan.inputs) and all(array.size for array in inputs.values())
         return whole and 0 < rows_in(inputs) <= self.max_request_rows

@@ -7,7 +7,7 @@ import numpy as np
 
 from salver.engines.plan import Plan, Tensors
 from salver.errors import TooLarge
-from salver.savedmodel.signatures import shape_fits
+from salver.savedmodel.specs import shape_fits
 from salver.wire.dtypes import Array
 
 _MAX_ADDED_BYTES = 1 << 30  # or one very long request would multiply the memory of a batch of short ones

@@ -16,7 +16,8 @@ from salver.graph.traits import GraphTraits
 from salver.model.examples import serialized
 from salver.model.feeds import feeds_for
 from salver.model.files import parse_json
-from salver.savedmodel.signatures import Signature, TensorSpec
+from salver.savedmodel.signatures import Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.scoring.job import IMAGE_COLUMN, Cell, Job
 from salver.wire.dtypes import Array
 from salver.wire.proto.messages import Example

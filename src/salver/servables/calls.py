@@ -27,7 +27,8 @@ async def predict(servable: Servable, request: PredictRequest, deadline: float |
 def checked_names(servable: Servable, request: PredictRequest, inputs: Collection[str]) -> tuple[str, list[str]]:
     """The signature and the output filter. Names are checked first, so that no stray tensor is filled in."""
     signature, wanted = request.model_spec.signature_name or DEFAULT_SIGNATURE, request.output_filter[:]
-    servable.model.plan(signature, inputs, wanted)
+    if signature not in servable.model.wholes:  # whose parts have several names
+        servable.model.plan(signature, inputs, wanted)
     return signature, wanted
 
 

@@ -1,6 +1,6 @@
 """Which versions exist, what state each is in, and which one a request gets. Used on the event loop only."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from enum import IntEnum
 from itertools import islice
 from random import random
@@ -54,6 +54,8 @@ class Catalog:
         self.labels: Mapping[str, Mapping[str, int]] = {}  # by name, for every model in the config
         self.problems: dict[str, str] = {}  # with each base path that has one, as of its last scan
         self.canaries: dict[str, Canary] = {}
+        self.unloaded: set[str] = set()  # models of the config that are not loaded, on purpose
+        self.demand: Callable[[str, float | None], Awaitable[None]] | None = None  # loads one, by a deadline
         self._ready: dict[str, dict[int, Servable]] = {}
         self._latest: dict[str, Servable] = {}
         self._statuses: dict[str, dict[int, Status]] = {}  # every version seen since the process began
@@ -87,7 +89,15 @@ class Catalog:
 
     def names(self) -> list[str]:
         """The models that can take a request now."""
-        return sorted(self._ready)
+        return sorted(self._ready.keys() | self.unloaded if self.demand else self._ready)
+
+    def awaits_demand(self, name: str) -> bool:
+        return self.demand is not None and name in self.unloaded
+
+    async def reach(self, selector: Selector, deadline: float | None) -> None:
+        """Loads its model, if that is done on demand. Borrow it before anything else is awaited."""
+        if self.demand is not None:
+            await self.demand(self.full_name(selector.name), deadline)
 
     def is_loading(self, name: str, version: int) -> bool:
         return self._statuses.get(name, {}).get(version, Status(State.END)).state <= State.LOADING
@@ -96,7 +106,7 @@ class Catalog:
         """Whether a model that has no version to serve may soon have one."""
         versions = self._statuses.get(name, {})
         coming = any(self.is_loading(name, version) for version in versions) or not (versions or name in self.problems)
-        return name in self.labels and name not in self._ready and coming
+        return name in self.labels and name not in self._ready and name not in self.unloaded and coming
 
     def knows(self, name: str) -> bool:
         return name in self._statuses or name in self.labels
@@ -105,7 +115,8 @@ class Catalog:
         """A request with no name goes to the only model, if there is just one. One with no versions is no rival."""
         if name:
             return name
-        models = list(islice(filter(self._statuses.__contains__, self.labels), 2)) or list(islice(self.labels, 2))
+        rivals = (name for name in self.labels if name in self._statuses or name in self.unloaded)
+        models = list(islice(rivals, 2)) or list(islice(self.labels, 2))
         return models[0] if len(models) == 1 else ""
 
     def choose(self, selector: Selector) -> Servable:
@@ -152,6 +163,12 @@ class Catalog:
         statuses = self._statuses.get(name, {})
         if name not in self.labels:
             return f"The models served are: {listing(self.names()) or 'none'}."
+        if name in self.unloaded:
+            return (
+                "It is not loaded. A request loads it."
+                if self.demand
+                else f"It was unloaded. POST /v2/repository/models/{clip(name)}/load."
+            )
         serving = f"Versions being served: {', '.join(map(str, sorted(self.ready(name))[-20:])) or 'none'}."
         status = statuses.get(max(statuses, default=0) if version is None else version)
         if status is not None and isinstance(status.error, HeldBack):

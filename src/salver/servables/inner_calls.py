@@ -27,7 +27,7 @@ class InnerCalls:
         self._loop = asyncio.get_running_loop()
 
     def describe(self, callee: Callee, deadline: float | None) -> Description:
-        return self._on_the_loop(self._choose(callee)).model.description()
+        return self._on_the_loop(self._choose(callee, deadline)).model.description()
 
     def predict(
         self, callee: Callee, signature: str, inputs: Tensors, outputs: Sequence[str], deadline: float | None
@@ -46,12 +46,14 @@ class InnerCalls:
             raise Unavailable("The server is stopping.")
         return task.result()
 
-    async def _choose(self, callee: Callee) -> Servable:
+    async def _choose(self, callee: Callee, deadline: float | None) -> Servable:
         """While the caller itself loads and warms up, it waits for a model that is loading too."""
         catalog, give_up = self._catalog, monotonic() + _LOAD_SECONDS
         loading = callee.name != self._name and catalog.is_loading(self._name, self._version)
         while loading and catalog.is_awaited(callee.name) and monotonic() < give_up:
             await asyncio.sleep(_POLL_SECONDS)
+        if callee.name != self._name:
+            await catalog.reach(Selector(*callee), deadline)
         servable = catalog.choose(Selector(*callee))
         enter_call(f"{self._name}/{self._version}", f"{servable.name}/{servable.version}")
         return servable
@@ -59,7 +61,7 @@ class InnerCalls:
     async def _predict(
         self, callee: Callee, signature: str, inputs: Tensors, outputs: Sequence[str], deadline: float | None
     ) -> Tensors:
-        with await self._choose(callee) as servable:
+        with await self._choose(callee, deadline) as servable:
             outer, inner, started, code = current_trace.get(), Timeline(), monotonic(), Code.OK
             current_trace.set(outer and inner)
             try:

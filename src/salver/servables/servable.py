@@ -8,12 +8,14 @@ from salver.engines.plan import Plan, Tensors, missing_inputs
 from salver.errors import Internal, InvalidArgument, Unimplemented, clip, listing
 from salver.formats.loaded import LoadedModel
 from salver.graph.traits import GraphTraits
+from salver.model.composites import as_parts, part_aliases
 from salver.model.heads import EXAMPLES_INPUT, Classes, classify_outputs, read_classes, read_values, regress_outputs
 from salver.savedmodel.signatures import CLASSIFY_METHOD, PREDICT_METHOD, REGRESS_METHOD, Signature
 from salver.scheduling.batching_rules import BatchingRules
 from salver.scheduling.executor import ThreadBudget
 from salver.scheduling.jobs import Outputs
 from salver.scheduling.scheduler import SignatureScheduler
+from salver.servables.json_inputs import reader_for
 from salver.telemetry.metrics import Metrics
 from salver.telemetry.trace_context import current_trace
 from salver.wire.dtypes import BY_NAME, Array
@@ -53,7 +55,7 @@ class Servable:
         check_method_names: bool = False,
     ) -> None:  # fmt: skip
         self.name, self.version, self.model = name, version, model
-        self.borrowers = 0
+        self.borrowers = self.memory_bytes = 0
         self.retired = False  # it is only waiting for its borrowers
         self.observers: Sequence[Observer] = ()
         self._thread_budget, self._metrics, self._check_method_names = thread_budget, metrics, check_method_names
@@ -75,6 +77,8 @@ class Servable:
         started = monotonic()
         if self._check_method_names and api == "Predict":
             _check_predict_method(self.model.signature(signature))
+        if (whole := self.model.wholes.get(signature)) is not None:
+            inputs, outputs = as_parts(whole, inputs), part_aliases(whole.outputs, outputs)
         plan = self.model.plan(signature, inputs, outputs)
         answer = await self._run(signature, plan, inputs, deadline)
         self._metrics.runtime.observe((self.name, api, "TF1"), (monotonic() - started) * 1e6)
@@ -121,9 +125,9 @@ class Servable:
             if any(spec.dtype not in BY_NAME or not spec.name for spec in signature.inputs.values()):
                 self.model.plan(name, signature.inputs)  # which says why it cannot be called
             dtypes = {alias: BY_NAME.get(spec.dtype, BY_NAME["float32"]) for alias, spec in signature.inputs.items()}
-            self._expected[name] = Expected(
-                dtypes, missing_inputs(signature, self.model.traits[name], (), signature.outputs)
-            )
+            traits = self.model.traits[name]
+            required = missing_inputs(signature, traits, (), signature.outputs)
+            self._expected[name] = Expected(dtypes, required, reader_for(signature, traits))
         return self._expected[name]
 
     def read_examples(self, name: str, body: ExamplesBody) -> Array | Columns:

@@ -10,6 +10,7 @@ from salver.api.rest.messages import Section
 from salver.api.rest.router import RestApi
 from salver.api.settings import ApiSettings
 from salver.api.tf_serving.grpc import TfServingGrpc
+from salver.api.tf_serving.openapi import OpenApi
 from salver.api.tf_serving.rest import TfServingRest
 from salver.console.routes import Console
 from salver.rollout.admin import Admin
@@ -30,6 +31,7 @@ class Protocols:
             methods = {path: traced_method(path, method, tracer) for path, method in methods.items()}
             sections = {start: TracedSection(section, tracer) for start, section in sections.items()}
             self.flush_spans = tracer.close
+        sections[b"/openapi.json"] = OpenApi(service.catalog, settings)
         sections[b"/admin/"] = admin = AdminApi(Admin(service, rollouts), settings)
         if settings.console:
             sections |= dict.fromkeys((b"/", b"/console", b"/console/"), Console(service, rollouts, settings))

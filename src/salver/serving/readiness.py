@@ -21,10 +21,17 @@ class Readiness:
         catalog = self._catalog
         if self._stopping.is_set():
             return "The server is shutting down."
-        lacking = sum(not catalog.ready(name) for name in catalog.labels)
-        if lacking and (every_model or lacking == len(catalog.labels)):
+        lacking = sum(map(self._is_lacking, catalog.labels.keys() - catalog.unloaded))
+        if lacking and (
+            every_model or lacking == len(catalog.labels) - (0 if catalog.demand else len(catalog.unloaded))
+        ):
             return f"Models with no version serving: {lacking} of {len(catalog.labels)}."
         return ""
+
+    def _is_lacking(self, name: str) -> bool:
+        """One that a request is loading on demand is not."""
+        catalog = self._catalog
+        return not catalog.ready(name) and not (catalog.demand and not any(self.missing_of(name)))
 
     def missing(self) -> list[str]:
         """A line for each thing that should be serving and is not. They name models and paths."""
@@ -33,10 +40,12 @@ class Readiness:
         return [clip(line, _MAX_CHARACTERS) for line in islice(lines, _MAX_LISTED)]
 
     def missing_of(self, name: str) -> Iterator[str]:
+        if name in self._catalog.unloaded:
+            return
         title, ready, statuses = f"Model {clip(name)}", self._catalog.ready(name), self._manager.statuses(name)
         problem = self._catalog.problems.get(name)
         failed = {version: status.error for version, status in statuses.items() if status.error}
-        if problem or not (ready or failed):
+        if problem or not (ready or failed or self._catalog.demand):
             yield f"{title}: {problem or 'It is still loading.'}"
         for version, error in failed.items():
             yield f"{title}, version {version}: {error}"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
-from salver.errors import Code, PermissionDenied, SalverError, Unavailable, clip, encodable
+from salver.errors import Code, NotFound, PermissionDenied, SalverError, Unavailable, clip, encodable
 from salver.lifecycle.manager import Manager
 from salver.lifecycle.model_config import buckets_in
 from salver.lifecycle.settings import ServingSettings
@@ -18,6 +18,16 @@ from salver.telemetry.prometheus import Snapshot
 from salver.wire.proto.messages import GetModelStatusResponse, ModelServerConfig
 
 _STATUS_SECONDS = 10
+
+
+def _not_loaded(versions: set[int], selector: Selector) -> GetModelStatusResponse:
+    if not (chosen := versions if selector.version is None else versions & {selector.version}):
+        raise NotFound(
+            f"Could not find {'that version' if versions else 'any versions'} of model {clip(selector.name)}."
+        )
+    status = {"error_message": "It loads at its first request."}
+    entries = [{"version": each, "state": "START", "status": status} for each in sorted(chosen, reverse=True)]
+    return GetModelStatusResponse(model_version_status=entries)
 
 
 class Service:
@@ -34,6 +44,8 @@ class Service:
             "missing": self._missing,
             "adopt": self._adopt,
             "loaded": self._loaded,
+            "keep": self._keep,
+            "load": self.manager.residency.load,
             "settled": self._settled,
             "serving": self._serving,
             "statuses": self._statuses,
@@ -60,6 +72,16 @@ class Service:
             await listener()
         await self.peers.ask("loaded", data)
 
+    async def load(self, name: str) -> None:
+        """A model of the config, in every worker."""
+        self.manager.residency.check(name, loaded=True)
+        await self.peers.change(f"model {name}", "keep", name, True)
+        await self.peers.ask("load", name)
+
+    async def unload(self, name: str) -> None:
+        self.manager.residency.check(name, loaded=False)
+        await self.peers.change(f"model {name}", "keep", name, False)
+
     def count(self, name: str, version: int | None, api: str, entrypoint: str, started: float, code: Code) -> None:
         """Record a request that began at `started`, on the clock of `time.monotonic`, and the version that it got."""
         label = name if name in self.catalog.labels else self._label_for(self.catalog.full_name(name))
@@ -71,6 +93,8 @@ class Service:
     async def status(self, selector: Selector) -> GetModelStatusResponse:
         try:
             async with asyncio.timeout(_STATUS_SECONDS):
+                if self.catalog.awaits_demand(name := self.catalog.full_name(selector.name)):
+                    return _not_loaded(await self.manager.versions_on_disk(name), selector)
                 answers = await self.peers.ask("statuses", selector)
         except TimeoutError:
             raise Unavailable("A worker is not answering. Try again.") from None
@@ -106,11 +130,16 @@ class Service:
     async def _missing(self, name: str) -> list[str]:
         return list(self.readiness.missing_of(name)) if name in self.catalog.labels else []
 
+    async def _keep(self, name: str, loaded: bool) -> None:
+        self.manager.residency.keep(name, loaded)
+
     async def _settled(self) -> bool:
         return self.manager.settled()
 
     async def _serving(self) -> set[tuple[str, int]]:
-        return {(servable.name, servable.version) for servable in self.catalog.servables()}
+        """What a worker that joins must serve too."""
+        lazy, pinned = self.settings.load_on_demand, self.settings.pinned_models
+        return {(each.name, each.version) for each in self.catalog.servables() if not lazy or each.name in pinned}
 
     async def _statuses(self, selector: Selector) -> dict[int, Status] | SalverError:
         try:

@@ -57,7 +57,8 @@ class ServedModel(ModelOverArrays):
     def describe(self) -> Description:
         description: Description = self._ask("describe").details[0]
         self.description = description
-        self._signatures = callable_signatures(SignatureDefMap.FromString(description.signature_map).signature_def)
+        maps = map(SignatureDefMap.FromString, (description.signature_map, description.groups))
+        self._signatures = callable_signatures(*(each.signature_def for each in maps))
         return description
 
     @property

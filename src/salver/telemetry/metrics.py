@@ -79,3 +79,12 @@ class Metrics:
     def forget_version(self, name: str, version: int) -> None:
         for family in self.families:
             family.forget(model_name=name, version=str(version))
+
+    def forget_model(self, name: str, base_path: str) -> None:
+        """For one that stays in the config, and is no longer loaded."""
+        for family in self.families:
+            family.forget(model_name=name)
+            family.forget(model=name)
+            if "model_path" in family.labels:
+                for labels in [each for each in family.series if base_path in (each[0], each[0].rpartition("/")[0])]:
+                    del family.series[labels]

@@ -7,7 +7,7 @@ Series are updated on the event loop only, so they need no lock.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import accumulate
-from operator import add
+from operator import add, itemgetter
 from typing import ClassVar, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -54,10 +54,11 @@ class Family:
 
     def forget(self, **wanted: str) -> None:
         """Drop the series that have these label values."""
-        for values in [
-            values for values in self.series if wanted.items() <= set(zip(self.labels, values, strict=True))
-        ]:
-            del self.series[values]
+        if wanted.keys() <= {*self.labels}:
+            chosen, series = itemgetter(*map(self.labels.index, wanted)), self.series
+            unwanted = itemgetter(*wanted)(wanted)
+            for values in [values for values in series if chosen(values) == unwanted]:
+                del series[values]
 
     def _pairs(self, values: Labels) -> list[str]:
         return [f'{label}="{value.translate(_ESCAPES)}"' for label, value in zip(self.labels, values, strict=True)]

@@ -1,10 +1,12 @@
 """REST over HTTP/1.0 and 1.1, parsed by httptools. A general ASGI server costs as much again as a small request."""
 
 import asyncio
+import socket
 from collections import deque
+from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
-from time import monotonic
+from time import monotonic, time
 
 import httptools
 
@@ -21,6 +23,7 @@ from salver.wire.limits import SizeLimit
 
 # Longer than the idle limits of common load balancers, so that they never reuse a connection as it closes.
 _KEEP_ALIVE_SECONDS = 620
+_PROBE_SECONDS = 0.001
 _MAX_HEADERS = 256
 _MAX_PATH_BYTES = 8192  # paths are the keys of several caches
 _PIECE_BYTES = 8192  # the parser cannot be paused, so it is given this much at a time
@@ -43,6 +46,7 @@ class Http1Connection(Connection):
         self._hold = Hold(self._drop_requests)
         self._task: EagerTask | asyncio.Task[None] | None = None
         self._answering = self._ending = self._winding_down = False
+        self._sent_ahead = 0  # bytes of the next reply
 
     def data_received(self, data: bytes) -> None:
         if len(data) > _WHOLE_READ_BYTES or self._unread or self._queue:
@@ -146,7 +150,9 @@ class Http1Connection(Connection):
         if not self._ending:  # or the fault is only in what followed the last request
             request = self._request or RestRequest("", b"", {}, self.peer)
             status, headers, body = self._api.refusal(request, error)
-            self._queue.append(_head(status, headers, _CLOSE) % len(body) + (b"" if request.method == "HEAD" else body))
+            self._queue.append(
+                _head(status, headers, _CLOSE, int(time())) % len(body) + (b"" if request.method == "HEAD" else body)
+            )
         self._ending, self._unread = True, b""
         self._start_over()
 
@@ -170,7 +176,7 @@ class Http1Connection(Connection):
     def _answer_next(self) -> None:
         turn = self._queue.popleft()
         if isinstance(turn, bytes):
-            return self.hang_up(turn)
+            return self.hang_up(turn[self._sent_ahead :])
         self._answering = True
         start = asyncio.create_task if self._api.needs_task(turn[0]) else EagerTask
         self._task = start(self._answer(*turn))
@@ -186,7 +192,8 @@ class Http1Connection(Connection):
             return
         if self._winding_down and not self._queue:
             header = _CLOSE
-        self.transport.write(_head(status, headers, header) % len(body) + (b"" if request.method == "HEAD" else body))
+        head, self._sent_ahead = _head(status, headers, header, int(time()))[self._sent_ahead :], 0
+        self.transport.write(head % len(body) + (b"" if request.method == "HEAD" else body))
         if header is _CLOSE:
             self._ending = True
             self.transport.close()
@@ -209,8 +216,23 @@ class Http1Connection(Connection):
             self.transport.close()
 
     def eof_received(self) -> bool:
-        """A caller that said `connection: close` may shut its side and still wait. Any other has gone."""
-        return self._ending and (self._answering or bool(self._queue))
+        """A caller may shut its side and still wait. One that has gone looks the same, until it is written to."""
+        self._winding_down = True
+        if waits := self.transport is self.wire and (self._answering or bool(self._queue)):
+            asyncio.get_running_loop().call_later(_PROBE_SECONDS, self._probe, _PROBE_SECONDS)
+        return waits
+
+    def _probe(self, pause: float) -> None:
+        """Every reply begins alike, so its first byte can go ahead. A caller that has gone answers with a reset."""
+        if self.is_ending():
+            return
+        if self.wire.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            return self.abort()
+        if not self._sent_ahead:
+            self._sent_ahead = 1
+            self.transport.write(b"H")
+        asyncio.get_running_loop().call_later(pause, self._probe, min(2 * pause, 1.0))
+        return None
 
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
@@ -252,7 +274,8 @@ def _path_of(target: bytes) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _head(status: int, headers: Headers, connection: bytes) -> bytes:
+def _head(status: int, headers: Headers, connection: bytes, second: int) -> bytes:
     """With `%d` for the length of the body."""
+    headers = (*headers, (b"date", formatdate(second, usegmt=True).encode()))
     lines = b"".join(b"%b: %b\r\n" % header for header in headers).replace(b"%", b"%%")
     return b"HTTP/1.1 %d %b\r\n%b%bcontent-length: %%d\r\n\r\n" % (status, _PHRASES[status].encode(), lines, connection)

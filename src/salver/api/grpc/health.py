@@ -9,7 +9,7 @@ from salver.api.grpc.call import GrpcCall, parse
 from salver.api.settings import ApiSettings
 from salver.errors import NotFound, clip
 from salver.serving.service import Service
-from salver.wire.proto.messages import HealthCheckRequest, HealthCheckResponse
+from salver.wire.proto.messages import HealthCheckRequest, HealthCheckResponse, HealthListResponse
 
 HEALTH = "/grpc.health.v1.Health/"
 # Upstream knows only the bare names. Probes are usually given the full ones.
@@ -31,6 +31,11 @@ class Health:
             raise NotFound(f"There is no service '{clip(name)}'. Leave the name empty to ask about the whole server.")
         return HealthCheckResponse(status=status).SerializeToString()
 
+    async def list(self, data: bytes, call: GrpcCall) -> bytes:
+        models = self._catalog.labels if is_caller(self._settings, call.headers) else ()
+        statuses = {name: {"status": self._status(name, call.headers)} for name in (*_NAMES, *models)}
+        return HealthListResponse(statuses=statuses).SerializeToString()
+
     async def watch(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """It ends when the server stops, or it would hold up the shutdown."""
         name, last, stopped = parse(HealthCheckRequest, await anext(requests, b"")).service, "", False
@@ -45,5 +50,5 @@ class Health:
     def _status(self, name: str, headers: Mapping[bytes, bytes]) -> str:
         if name not in _NAMES and not (name in self._catalog.labels and is_caller(self._settings, headers)):
             return "SERVICE_UNKNOWN"
-        serving = name in _NAMES or self._catalog.ready(name)
+        serving = name in _NAMES or self._catalog.ready(name) or self._catalog.awaits_demand(name)
         return "SERVING" if serving and not self._stopping.is_set() else "NOT_SERVING"

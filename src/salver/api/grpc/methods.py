@@ -24,6 +24,7 @@ class GrpcMethods:
         if settings.grpc_health:
             health = Health(service, settings)
             self.unary[f"{HEALTH}Check"], self.streams[f"{HEALTH}Watch"] = Method(health.check), health.watch
+            self.unary[f"{HEALTH}List"] = Method(health.list)
         reflection = Reflection([*self.unary, *self.streams, *REFLECTION_PATHS], service.stopping)
         self.streams |= dict.fromkeys(REFLECTION_PATHS, reflection.info)
         self.inferences = frozenset(path for path, method in self.unary.items() if method.inference)
@@ -43,7 +44,7 @@ class GrpcMethods:
             if self.settings.token is not None or self.settings.admin_token is not None:
                 authenticate(self.settings, call.headers.get(b"authorization", b""), self._access_to(call.path))
             if (limit := self._limits.get(call.path)) is None:
-                advice = " Pass --enable_grpc_healthcheck_service." if call.path == f"{HEALTH}Check" else ""
+                advice = " Pass --enable_grpc_healthcheck_service." if call.path.startswith(HEALTH) else ""
                 raise Unimplemented(f"This server has no method {clip(call.path)}.{advice}")
         except SalverError as error:
             self._record(call, monotonic(), error.code)

@@ -6,6 +6,7 @@ from salver.api.access import Access
 from salver.api.grpc.call import GrpcCall, Method, parse
 from salver.api.open_inference import descriptions
 from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, Target, infer, target_of
+from salver.api.open_inference.repository import load_or_unload
 from salver.api.open_inference.routes import UNSUPPORTED
 from salver.api.settings import ApiSettings
 from salver.errors import SalverError, Unimplemented
@@ -18,6 +19,7 @@ from salver.wire.proto import messages
 class OpenInferenceGrpc:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._readiness = service.catalog, service.readiness
+        self._load_or_unload = partial(load_or_unload, service, settings)
         self._decode_pool, self._max_filled = service.decode_pool, service.settings.engines.max_filled_bytes
         # ModelStreamInfer is left out, so that it is refused at once: a handler would wait for the stream's end.
         methods = {
@@ -28,6 +30,8 @@ class OpenInferenceGrpc:
             "ModelMetadata": Method(self._model_metadata),
             "ModelConfig": Method(self._model_config),
             "RepositoryIndex": Method(self._index),
+            "RepositoryModelLoad": Method(self._load, Access.ADMINS),
+            "RepositoryModelUnload": Method(self._unload, Access.ADMINS),
             "ModelInfer": Method(self._infer, inference=True, counted_as="ModelInfer"),
             **{name: Method(partial(_refuse, each.advice)) for each in UNSUPPORTED for name in each.methods},
         }
@@ -62,16 +66,27 @@ class OpenInferenceGrpc:
     async def _model_metadata(self, data: bytes, call: GrpcCall) -> bytes:
         request = parse(messages.ModelMetadataRequest, data)
         target = self._target(request.name, request.version, call)
+        await self._catalog.reach(target.selector, call.deadline)
         return messages.ModelMetadataResponse(**descriptions.model_metadata(self._catalog, target)).SerializeToString()
 
     async def _model_config(self, data: bytes, call: GrpcCall) -> bytes:
         request = parse(messages.ModelConfigRequest, data)
         target = self._target(request.name, request.version, call)
+        await self._catalog.reach(target.selector, call.deadline)
         return messages.ModelConfigResponse(config=descriptions.model_config(self._catalog, target)).SerializeToString()
 
     async def _index(self, data: bytes, call: GrpcCall) -> bytes:
         models = descriptions.repository_index(self._catalog, parse(messages.RepositoryIndexRequest, data).ready)
         return messages.RepositoryIndexResponse(models=models).SerializeToString()
+
+    async def _load(self, data: bytes, call: GrpcCall) -> bytes:
+        request = parse(messages.RepositoryModelLoadRequest, data)
+        await self._load_or_unload("load", request.model_name, bool(request.parameters))
+        return b""
+
+    async def _unload(self, data: bytes, call: GrpcCall) -> bytes:
+        await self._load_or_unload("unload", parse(messages.RepositoryModelUnloadRequest, data).model_name, False)
+        return b""
 
     def _target(self, name: str, version: str, call: GrpcCall) -> Target:
         call.model = name

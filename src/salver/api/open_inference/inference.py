@@ -65,8 +65,16 @@ async def infer(
     if request.timeout is not None:
         asked = monotonic() + request.timeout
         deadline = asked if deadline is None else min(deadline, asked)
+    await catalog.reach(target.selector, deadline)
     with catalog.choose(target.selector) as servable:
         call.version = servable.version
         signature = signature_of(servable, target.signature, request.signature)
+        if (whole := servable.model.wholes.get(signature)) and (
+            uneven := request.outputs.keys()
+            & (whole.outputs.keys() - servable.model.signatures[signature].outputs.keys())
+        ):
+            raise InvalidArgument(
+                f"Output {clip(min(uneven))} is not dense. Ask for the parts that the metadata lists."
+            )
         outputs = await servable.predict(signature, request.inputs, list(request.outputs), deadline)
     return await written(outputs.values(), write, request, servable.name, servable.version, outputs)

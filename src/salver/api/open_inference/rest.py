@@ -1,12 +1,14 @@
 """The protocol over REST, under /v2."""
 
 from time import monotonic
+from typing import Any
 
 import orjson
 
 from salver.api.access import Access, missing_for
 from salver.api.open_inference import descriptions
 from salver.api.open_inference.inference import LARGE_REQUEST_BYTES, Target, infer, target_of
+from salver.api.open_inference.repository import load_or_unload
 from salver.api.open_inference.routes import Route, refusal_of, route_for
 from salver.api.rest.messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
@@ -20,7 +22,7 @@ from salver.wire.open_inference.rest import read_request, write_reply
 _JSON_LENGTH = b"inference-header-content-length"
 _PROBES = (b"/v2/health/live", b"/v2/health/ready")
 _ALL_STATISTICS = b"/v2/models/stats"
-_MAX_INDEX_REQUEST_BYTES = 4096
+_MAX_OPTIONS_BYTES = 4096
 _ABOUT_A_MODEL = {
     "ready": descriptions.model_ready,
     "metadata": descriptions.model_metadata,
@@ -31,17 +33,26 @@ _ABOUT_A_MODEL = {
 class OpenInferenceRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._catalog, self._readiness, self._settings = service.catalog, service.readiness, settings
+        self._service = service
         self._decode_pool, self._max_filled = service.decode_pool, service.settings.engines.max_filled_bytes
         self._json_headers = JSON + cors_headers(settings)
         self._binary_headers = ((b"content-type", b"application/octet-stream"), *cors_headers(settings))
 
     def access_to(self, request: RestRequest) -> Access:
+        if request.path.startswith(b"/v2/repository/models/"):
+            return Access.ADMINS
         return Access.ANYONE if request.method in ("GET", "HEAD") and request.path in _PROBES else Access.CALLERS
 
     async def answer(self, request: RestRequest) -> Reply:
         route = route_for(request.method, request.path)
         if route.action == "infer":
             return await self._infer(request, self._target(route, request))
+        if route.action in ("load", "unload"):
+            overrides = route.action == "load" and bool(_options(request.body).get("parameters"))
+            await load_or_unload(self._service, self._settings, route.action, route.name, overrides)
+            return Reply(200, self._json_headers, b"{}")
+        if route.action in ("metadata", "config") and request.path != _ALL_STATISTICS:
+            await self._catalog.reach(self._target(route, request).selector, None)
         return Reply(200, self._json_headers, orjson.dumps(self._describe(route, request)))
 
     def _target(self, route: Route, request: RestRequest) -> Target:
@@ -92,9 +103,15 @@ def _is_compressed(request: RestRequest) -> bool:
     return encoding not in ("", "identity")
 
 
+def _options(body: bytes) -> dict[str, Any]:
+    options = read_document(body or b"{}") if len(body) <= _MAX_OPTIONS_BYTES else None
+    if type(options) is not dict:
+        raise InvalidArgument('Send no body, or a small JSON object such as {"ready": true}.')
+    return options
+
+
 def _only_ready(body: bytes) -> bool:
-    options = read_document(body or b"{}") if len(body) <= _MAX_INDEX_REQUEST_BYTES else None
-    ready = options.get("ready", False) if type(options) is dict else None
+    ready = _options(body).get("ready", False)
     if type(ready) is not bool:
         raise InvalidArgument('Send no body for every version, or {"ready": true} for those that take requests.')
     return ready

@@ -16,7 +16,8 @@ _SERVER_ACTIONS = {
     "/v2/repository/index": "index",
 }
 _MODEL = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(ready|config|infer))?")
-_POSTED = ("infer", "index")
+_REPOSITORY = re.compile(r"/v2/repository/models/([^/]+)/(load|unload)")
+_POSTED = ("infer", "index", "load", "unload")
 _FORMS = "GET /v2/health/ready, GET /v2/models/NAME, or POST /v2/models/NAME[/versions/N]/infer"
 
 
@@ -31,11 +32,6 @@ _SHARED_MEMORY = tuple(
 )
 UNSUPPORTED = (
     Extension(_SHARED_MEMORY, r"(system|cuda)sharedmemory/.*", NO_SHARED_MEMORY),
-    Extension(
-        ("RepositoryModelLoad", "RepositoryModelUnload"),
-        r"repository/models/.*/(un)?load",
-        "Loading and unloading by name is not supported. Add or remove a version's folder, or change the model config.",
-    ),
     Extension(
         ("ModelStatistics",),
         r"models/(.*/)?stats",
@@ -52,7 +48,7 @@ UNSUPPORTED = (
 
 
 class Route(NamedTuple):
-    action: str  # one of the server's above, or a model's: "metadata", "ready", "config" or "infer"
+    action: str  # one of the server's above, or a model's: "metadata", "ready", "config", "infer", "load" or "unload"
     name: str = ""
     version: str = ""
 
@@ -65,6 +61,8 @@ def route_for(method: str, raw_path: bytes) -> Route:
         route = Route(_SERVER_ACTIONS[path])
     elif match := _MODEL.fullmatch(path):
         route = Route(match[3] or "metadata", unquote(match[1]), unquote(match[2] or ""))
+    elif match := _REPOSITORY.fullmatch(path):
+        route = Route(match[2], unquote(match[1]))
     else:
         raise refusal_of(path)
     allowed = ("POST",) if route.action in _POSTED else ("GET", "HEAD")

@@ -1,5 +1,8 @@
 """Health checks and metrics over REST, and the answer to a path that nothing serves."""
 
+import gzip
+import re
+
 import orjson
 
 from salver.api.access import Access, missing_for
@@ -7,9 +10,11 @@ from salver.api.rest.messages import JSON, Headers, Reply, RestRequest
 from salver.api.settings import ApiSettings
 from salver.errors import NotFound, Unavailable, clip
 from salver.serving.service import Service
+from salver.system.background import on_own_thread
 from salver.telemetry.prometheus import exposition
 
 _TEXT: Headers = ((b"content-type", b"text/plain"),)
+_WORTH_COMPRESSING, _TAKES_GZIP = 1024, re.compile(rb"gzip(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 _HEALTH_PATHS = (b"/healthz", b"/readyz", b"/readyz/all")
 _OK = Reply(200, JSON, b'{"status":"ok"}')
 
@@ -25,7 +30,10 @@ class Monitoring:
 
     async def answer(self, request: RestRequest) -> Reply:
         if request.path == self.metrics_path:
-            return Reply(200, _TEXT, exposition(self._service.metrics.families, await self._service.peers.metrics()))
+            text = exposition(self._service.metrics.families, await self._service.peers.metrics())
+            if len(text) < _WORTH_COMPRESSING or not _TAKES_GZIP.search(request.headers.get(b"accept-encoding", b"")):
+                return Reply(200, _TEXT, text)
+            return Reply(200, (*_TEXT, (b"content-encoding", b"gzip")), await on_own_thread(gzip.compress, text, 1))
         if request.path not in _HEALTH_PATHS:
             path = clip(request.path.decode(errors="replace"))
             metrics = f", and the metrics are at {self.metrics_path.decode()}" if self.metrics_path else ""

@@ -15,7 +15,7 @@ from salver.serving.service import Service
 from salver.wire.json.replies import error_reply
 
 _INFERENCE_ENDINGS = tuple(INFERENCE_ROUTES)
-_POSTED_ENDINGS = (*_INFERENCE_ENDINGS, b"/v2/repository/index")
+_POSTED_ENDINGS = (*_INFERENCE_ENDINGS, b"/v2/repository/index", b"/load")
 
 
 class RestApi:

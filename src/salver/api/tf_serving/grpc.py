@@ -9,6 +9,7 @@ from salver.api.access import Access
 from salver.api.grpc.call import GrpcCall, Method, Parsed, parse
 from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, TooLarge, clip
+from salver.savedmodel.signatures import GROUPS_FIELD
 from salver.servables import calls
 from salver.servables.catalog import Selector
 from salver.servables.reply_writing import written
@@ -56,6 +57,7 @@ class TfServingGrpc:
             rest, inputs = (len(data) > _LARGE_BYTES and without_blocks(data)) or (data, {})
             request = await self._parsed(messages.PredictRequest, rest, call)
             selector = self._selector(request, call)
+        await self._service.catalog.reach(selector, call.deadline)
         with self._service.catalog.choose(selector) as servable:
             call.version = servable.version
             if not known:
@@ -86,7 +88,8 @@ class TfServingGrpc:
         holder = next(iter(request.tasks), None) if isinstance(request, messages.MultiInferenceRequestView) else request
         if holder is None:
             raise InvalidArgument("ModelSpec has no name specified: the request has no tasks. Send at least one.")
-        with self._service.catalog.choose(self._selector(holder, call)) as servable:
+        await self._service.catalog.reach(selector := self._selector(holder, call), call.deadline)
+        with self._service.catalog.choose(selector) as servable:
             call.version = servable.version
             answering = kind.run(servable, request, call.deadline)
             del data, request, holder
@@ -109,10 +112,13 @@ class TfServingGrpc:
         for name in request.metadata_field:
             if name != "signature_def":
                 raise InvalidArgument(f"Metadata field {clip(name)} is not supported. The only one is signature_def.")
-        servable = self._service.catalog.find(self._selector(request, call))
+        await self._service.catalog.reach(selector := self._selector(request, call), call.deadline)
+        servable = self._service.catalog.find(selector)
         spec = {"name": servable.name, "version": {"value": servable.version}}
         response = messages.GetModelMetadataResponse(model_spec=spec)
         response.metadata["signature_def"].Pack(servable.model.signature_map)
+        if servable.model.groups.signature_def:
+            response.metadata[GROUPS_FIELD].Pack(servable.model.groups)
         return response.SerializeToString()
 
     async def _status(self, data: bytes, call: GrpcCall) -> bytes:

@@ -13,8 +13,11 @@ import orjson
 from salver.api.access import Access
 from salver.api.rest.messages import JSON, Reply, RestRequest, cors_headers
 from salver.api.settings import ApiSettings
+from salver.api.tf_serving.file_body import file_input, is_file
 from salver.errors import InvalidArgument, SalverError, clip
-from salver.savedmodel.signatures import DEFAULT_SIGNATURE
+from salver.model.composites import joined
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE, GROUPS_FIELD
+from salver.scheduling.jobs import Outputs
 from salver.servables.catalog import Selector
 from salver.servables.reply_writing import written
 from salver.servables.servable import Servable
@@ -55,6 +58,12 @@ def _route_for(method: str, raw_path: bytes) -> tuple[str, Selector]:
     return (action or "status").lower(), selector
 
 
+def _reply(servable: Servable, signature: str, outputs: Outputs, in_rows: bool) -> Awaitable[bytes]:
+    if (whole := servable.model.wholes.get(signature)) is None:
+        return written(outputs.values(), json_replies.predict_reply, outputs, in_rows)
+    return written(outputs.values(), lambda: json_replies.uneven_reply(joined(whole, outputs), in_rows))
+
+
 class TfServingRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._service, self._settings, self._timeout = service, settings, settings.rest_timeout
@@ -82,6 +91,10 @@ class TfServingRest:
         return await infer(request, selector, deadline)
 
     async def _predict(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
+        reach = self._service.catalog.reach
+        if request.body[:1] != b"{" and is_file(request):
+            return await self._predict_on_file(request, selector, deadline)
+        await reach(selector, deadline)
         if len(request.body) <= _LARGE_BODY_BYTES:
             parsed = read_predict_body(request.body, self._max_filled)
             servable, signature, expected = self._choose(request, selector, parsed.signature_name)
@@ -89,6 +102,7 @@ class TfServingRest:
         else:
             async with self._decode_pool.turn("predict", len(request.body), deadline, holds_gil=True) as on_thread:
                 parsed = await on_thread(read_predict_body, request.body, self._max_filled)
+                await reach(selector, deadline)  # it may have been unloaded meanwhile
                 servable, signature, expected = self._choose(request, selector, parsed.signature_name)
                 with servable:
                     inputs = await on_thread(parsed.tensors, expected)
@@ -96,7 +110,16 @@ class TfServingRest:
         del parsed
         with servable:
             outputs = await servable.predict(signature, inputs, (), deadline)
-        return Reply(200, self._headers, await written(outputs.values(), json_replies.predict_reply, outputs, in_rows))
+        return Reply(200, self._headers, await _reply(servable, signature, outputs, in_rows))
+
+    async def _predict_on_file(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
+        await self._service.catalog.reach(selector, deadline)
+        with self._service.catalog.choose(selector) as servable:
+            request.version = servable.version
+            signature, inputs, is_batch = file_input(servable, request.body)
+            outputs = await servable.predict(signature, inputs, (), deadline)
+        in_rows = is_batch and all(each.shape[:1] == (1,) for each in outputs.values())
+        return Reply(200, self._headers, await _reply(servable, signature, outputs, in_rows))
 
     def _choose(self, request: RestRequest, selector: Selector, signature: str) -> tuple[Servable, str, Expected]:
         try:
@@ -113,6 +136,7 @@ class TfServingRest:
             parsed = await call(ExamplesBody, request.body, self._max_filled)
             signature = parsed.signature_name or DEFAULT_SIGNATURE
             try:
+                await self._service.catalog.reach(selector, deadline)
                 servable = self._service.catalog.choose(selector)
             except SalverError:
                 await call(parsed.examples)  # a fault in the body is reported first
@@ -139,8 +163,11 @@ class TfServingRest:
             return {"models": self._service.catalog.names()}
         if action == "status":
             return json_replies.message_as_json(await self._service.status(selector))
+        await self._service.catalog.reach(selector, None)
         servable = self._service.catalog.find(selector)
+        groups = {GROUPS_FIELD: servable.model.groups} if servable.model.groups.signature_def else {}
+        maps = {"signature_def": servable.model.signature_map, **groups}
         return {
             "model_spec": {"name": servable.name, "signature_name": "", "version": str(servable.version)},
-            "metadata": {"signature_def": json_replies.message_as_json(servable.model.signature_map)},
+            "metadata": {field: json_replies.message_as_json(each) for field, each in maps.items()},
         }

@@ -42,9 +42,6 @@ def for_files(report: Report, path: Path, options: argparse.Namespace) -> dict[s
     if not graph.format and tuple(graph.tags) != SERVE_TAGS:
         serve.append(f"--saved_model_tags={','.join(tag for tag in graph.tags if tag.isprintable())}")
         loading["tags"] = graph.tags
-    if graph.packages:
-        serve.append(f"--load_ops={','.join(graph.packages)}")
-        loading["load_ops"] = list(graph.packages)
     curl = call.curl(_LOCAL_REST + Target(name).rest_path)
     python = call.python(python_call("salver.load", place, **loading))
     return {"serve": shlex.join(serve), **({"curl": curl} if curl else {}), "python": python}

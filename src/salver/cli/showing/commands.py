@@ -39,8 +39,8 @@ class SampleCall:
         self._values: Any = (
             sample_inputs(report, graph_is_known) if self.verb == "predict" else [sample_example(report)]
         )
-        dense = all(spec.name and spec.dtype in BY_NAME for spec in signature.inputs.values())
-        self.possible = dense and all(filled.size <= _LARGEST_FEATURE for filled in sample_example(report).values())
+        sendable = all((spec.name or spec.parts) and spec.dtype in BY_NAME for spec in signature.inputs.values())
+        self.possible = sendable and all(filled.size <= _LARGEST_FEATURE for filled in sample_example(report).values())
 
     def curl(self, model_url: str, flags: Sequence[str] = ()) -> str | None:
         """`flags` are quoted already. None for a signature that JSON cannot carry."""

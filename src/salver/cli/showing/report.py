@@ -13,11 +13,13 @@ from salver.formats.search import find_model, find_saved_model, models_in
 from salver.formats.table import FORMATS, holds_model
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FlatGraph, GraphIndex, ancestors
-from salver.graph.op_kinds import EXAMPLE_PARSERS, IMAGE_DECODERS
+from salver.graph.op_kinds import BASE64_DECODERS, EXAMPLE_PARSERS, IMAGE_DECODERS
 from salver.savedmodel.completeness import missing_assets, missing_variables
+from salver.savedmodel.groups import input_groups
 from salver.savedmodel.ops import ops_used, package_for
 from salver.savedmodel.reader import read_saved_model, unreadable
 from salver.savedmodel.signatures import PREDICT_METHOD, Signature, callable_signatures
+from salver.savedmodel.specs import TensorSpec
 from salver.savedmodel.versions import version_names, versions_in
 from salver.wire.proto.messages import MetaGraphDef
 
@@ -32,6 +34,7 @@ class SignatureReport:
     features: Mapping[str, FeatureSpec] = field(default_factory=dict)
     example_inputs: Collection[str] = ()
     image_inputs: Collection[str] = ()  # those whose bytes, or one of whose features, get decoded as an image
+    base64_inputs: Collection[str] = ()  # those that the graph itself decodes from base64
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +84,7 @@ def report_on_files(path: Path, version: int | None) -> Report:
         versions=[{"version": each} for each in numbers],
         graphs=[_format_report(model_format, folder)]
         if model_format and not meta_graphs
-        else [*map(_graph_report, meta_graphs)],
+        else [_graph_report(folder, each) for each in meta_graphs],
         missing_files=sorted(missing),
     )
 
@@ -93,17 +96,17 @@ def _format_report(model_format: Format, folder: Path) -> GraphReport:
     return GraphReport([], {name: SignatureReport(each) for name, each in signatures.items()}, format=model_format.name)
 
 
-def _graph_report(meta_graph: MetaGraphDef) -> GraphReport:
+def _graph_report(folder: Path, meta_graph: MetaGraphDef) -> GraphReport:
     ops = ops_used(meta_graph)
     packages: dict[str, list[str]] = {}
     for op in sorted(ops):
         if package := package_for(op):
             packages.setdefault(package, []).append(op)
     # Flattening is the one step whose time grows with the graph, and most graphs need none.
-    index = GraphIndex(meta_graph) if ops & (EXAMPLE_PARSERS | IMAGE_DECODERS) else None
+    index = GraphIndex(meta_graph) if ops & (EXAMPLE_PARSERS | IMAGE_DECODERS | BASE64_DECODERS) else None
     signatures = {
         name: _signature_report(signature, index)
-        for name, signature in callable_signatures(meta_graph.signature_def).items()
+        for name, signature in callable_signatures(meta_graph.signature_def, input_groups(folder, meta_graph)).items()
     }
     info = meta_graph.meta_info_def
     return GraphReport(list(info.tags), signatures, info.tensorflow_version, packages)
@@ -114,9 +117,9 @@ def _signature_report(signature: Signature, index: GraphIndex | None) -> Signatu
     # Early exporters misstate the input of a classify or regress signature.
     if index is not None and (takes_strings or signature.method_name != PREDICT_METHOD):
         with suppress(InvalidArgument, LookupError, ValueError):  # a malformed graph still gets its table
-            graph = FlatGraph(index, signature)
-            examples, images = (_inputs_reaching(graph, ops) for ops in (EXAMPLE_PARSERS, IMAGE_DECODERS))
-            return SignatureReport(signature, parsed_features(graph), examples, images)
+            graph = FlatGraph(index, signature.flattened())
+            reaching = (_inputs_reaching(graph, ops) for ops in (EXAMPLE_PARSERS, IMAGE_DECODERS, BASE64_DECODERS))
+            return SignatureReport(signature, parsed_features(graph), *reaching)
     return SignatureReport(signature)
 
 
@@ -148,14 +151,19 @@ def as_data(report: Report) -> dict[str, Any]:
     }
 
 
+def _spec_data(spec: TensorSpec) -> dict[str, Any]:
+    parts = {"layout": spec.layout, "parts": {part.role: part.alias for part in spec.parts}} if spec.layout else {}
+    return {"name": spec.name, "dtype": spec.dtype, "shape": spec.shape, **parts}
+
+
 def _signature_data(report: SignatureReport) -> dict[str, Any]:
     signature = report.signature
     return {
         "method_name": signature.method_name,
         "inputs": {
-            alias: asdict(spec) | {"required": alias not in signature.defaults}
+            alias: _spec_data(spec) | {"required": alias not in signature.defaults}
             for alias, spec in signature.inputs.items()
         },
-        "outputs": {alias: asdict(spec) for alias, spec in signature.outputs.items()},
+        "outputs": {alias: _spec_data(spec) for alias, spec in signature.outputs.items()},
         "features": {name: asdict(feature) for name, feature in report.features.items()},
     }

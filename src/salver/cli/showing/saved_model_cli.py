@@ -5,7 +5,7 @@ from pathlib import Path
 
 from salver.errors import NotFound, clip, listing
 from salver.savedmodel.reader import read_saved_model
-from salver.savedmodel.signatures import shape_of
+from salver.savedmodel.specs import shape_of
 from salver.wire.proto.messages import GraphDef, MetaGraphDef
 from salver.wire.proto.pool import POOL
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from salver.cli.showing.report import GraphReport, Report, SignatureReport
 from salver.errors import clip, listing
+from salver.savedmodel.ops import installing
 from salver.wire.dtypes import shape_text
 
 _LONGEST_CELL = 1000
@@ -45,21 +46,28 @@ def _about(graph: GraphReport) -> Iterator[tuple[str, str]]:
     if graph.tensorflow_version:
         yield "Written by", f"TensorFlow {graph.tensorflow_version}"
     for package, ops in graph.packages.items():
-        yield "Needs", f"{package}, for {listing(ops, limit=5)}. Install it, and pass --load_ops={package}."
+        yield "Needs", f"{package}, for {listing(ops, limit=5)}. Run: {installing([package])}"
 
 
 def _signature(name: str, report: SignatureReport) -> Iterator[str]:
     signature = report.signature
     method = signature.method_name.removeprefix("tensorflow/serving/") or "no method name"
     rows = [
-        ("input", alias, spec.dtype, shape_text(spec.shape), spec.name + " (optional)" * (alias in signature.defaults))
+        (
+            "input",
+            alias,
+            spec.dtype,
+            shape_text(spec.shape),
+            (spec.layout or spec.name) + " (optional)" * (alias in signature.defaults),
+        )
         for alias, spec in signature.inputs.items()
     ]
     for key, feature in report.features.items():
         shape = "[any length]" if feature.shape is None else shape_text(feature.shape)
         rows.append(("  feature", key, feature.dtype, shape, "required" if feature.required else "optional"))
     rows += [
-        ("output", alias, spec.dtype, shape_text(spec.shape), spec.name) for alias, spec in signature.outputs.items()
+        ("output", alias, spec.dtype, shape_text(spec.shape), (spec.layout or spec.name))
+        for alias, spec in signature.outputs.items()
     ]
     yield ""
     yield clip(f"Signature {name} ({method})", _LONGEST_CELL)

@@ -57,8 +57,12 @@ class Metadata(NamedTuple):
     signatures: Mapping[str, Signature]
 
     @classmethod
-    def from_protos(cls, model_spec: ModelSpec, signature_map: SignatureDefMap) -> Self:
-        return cls(model_spec.name, model_spec.version.value, callable_signatures(signature_map.signature_def))
+    def from_protos(cls, model_spec: ModelSpec, signature_map: SignatureDefMap, groups: SignatureDefMap) -> Self:
+        return cls(
+            model_spec.name,
+            model_spec.version.value,
+            callable_signatures(signature_map.signature_def, groups.signature_def),
+        )
 
 
 @dataclass(frozen=True, slots=True)

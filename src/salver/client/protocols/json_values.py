@@ -9,12 +9,14 @@ import orjson
 
 from salver.errors import InvalidArgument, Unimplemented
 from salver.model.casting import cast
+from salver.model.composites import as_rows
 from salver.model.feeds import first_element
-from salver.savedmodel.signatures import TensorSpec
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import BY_NAME, BY_NUMPY, STRING, Array
 from salver.wire.json.document import is_b64
 from salver.wire.json.replies import b64_object, predict_reply
 from salver.wire.proto.messages import Example
+from salver.wire.uneven import Ragged, split_lists
 
 
 def parse_reply(reply: bytes) -> Any:
@@ -55,6 +57,9 @@ def tensor_from_json(value: Any, spec: TensorSpec) -> Array:
     """Raises InvalidArgument if the values are not of the spec's dtype."""
     if spec.dtype not in BY_NAME:
         raise InvalidArgument(f"its dtype is {spec.dtype}.")
+    if spec.layout:
+        values, splits = split_lists(value, spec.uneven_levels)
+        return as_rows(Ragged(tensor_from_json(values, TensorSpec("", spec.dtype, None)), splits))
     if isinstance(first_element(value), float) and "float" not in spec.dtype:  # however whole it is
         raise InvalidArgument(f"it holds floats, not {spec.dtype} values.")
     array = cast(_decoded(value) if spec.dtype == "string" else value, BY_NAME[spec.dtype])

@@ -16,7 +16,7 @@ from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, T
 from salver.client.protocols.json_values import example_json, parse_reply, tensor_from_json, tensor_json
 from salver.errors import InvalidArgument, Unimplemented, listing
 from salver.model.interface import Classifications
-from salver.savedmodel.signatures import REGRESS_METHOD, Signature
+from salver.savedmodel.signatures import GROUPS_FIELD, REGRESS_METHOD, Signature
 from salver.wire.dtypes import Array
 from salver.wire.json.document import is_b64
 from salver.wire.proto import messages
@@ -97,7 +97,8 @@ def _message(value: Any, kind: type[_Message]) -> _Message:
 def _read_metadata(reply: bytes) -> Metadata:
     body = parse_reply(reply)
     signature_map = _message(body["metadata"]["signature_def"], messages.SignatureDefMap)
-    return Metadata.from_protos(_message(body["model_spec"], messages.ModelSpec), signature_map)
+    groups = _message(body["metadata"].get(GROUPS_FIELD, {}), messages.SignatureDefMap)
+    return Metadata.from_protos(_message(body["model_spec"], messages.ModelSpec), signature_map, groups)
 
 
 def _read_status(reply: bytes) -> list[VersionStatus]:
@@ -108,6 +109,8 @@ def _read_status(reply: bytes) -> list[VersionStatus]:
 def _arrays(outputs: Any, signature: Signature) -> dict[str, Array]:
     if not isinstance(outputs, dict) or is_b64(outputs):  # a lone output comes without its name
         outputs = dict.fromkeys(list(signature.outputs)[:1], outputs)
+    if outputs.keys() != signature.outputs.keys():
+        signature = signature.flattened()  # as TF Serving gives them
     if outputs.keys() != signature.outputs.keys():
         raise InvalidArgument(f"its outputs are not {listing(signature.outputs)}.")
     return {alias: tensor_from_json(outputs[alias], spec) for alias, spec in signature.outputs.items()}

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from salver.engines.backend import Threads
+from salver.engines.backend import Threads, require_dtypes
 from salver.engines.tensorflow.native import Output, Pointer, api, buffer_of, checked
 from salver.engines.tensorflow.tensors import Frame
 from salver.errors import InvalidArgument, Unavailable, Unimplemented, clip
@@ -72,7 +72,8 @@ class Session:
     def bind(
         self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str] = (), *, forgets: bool = False
     ) -> "SessionCall":
-        return SessionCall(self, feeds, fetches, targets, forgets)
+        echoes = not {*map(split_name, feeds)}.isdisjoint(map(split_name, fetches))
+        return (EchoingCall if echoes else SessionCall)(self, feeds, fetches, targets, forgets)
 
     def extend(self, graph_def: GraphDef, prefix: str, links: Mapping[str, str]) -> None:
         """Add a graph under `prefix/`. `links` maps placeholders in it to the tensors that they stand for."""
@@ -138,6 +139,24 @@ class SessionCall:
             del handles  # or a traceback would keep the model in memory
 
 
+class EchoingCall(SessionCall):
+    """TensorFlow refuses to fetch a tensor that is fed, as a TF1 signature does that returns its input."""
+
+    def __init__(
+        self, session: Session, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str], forgets: bool
+    ) -> None:
+        positions = {split_name(name): position for position, name in enumerate(feeds)}
+        self._sources = [positions.get(split_name(name)) for name in fetches]
+        computed = [name for name, source in zip(fetches, self._sources, strict=True) if source is None]
+        self._computes = bool(computed or targets)
+        super().__init__(session, feeds, computed, targets, forgets)
+
+    def run(self, arrays: Sequence[Array], threads: Threads, timeout: float | None = None) -> list[Array]:
+        require_dtypes(arrays, self.dtypes)
+        computed = iter(super().run(arrays, threads, timeout) if self._computes else ())
+        return [next(computed) if source is None else arrays[source].copy() for source in self._sources]
+
+
 def _options(timeout_in_ms: int = 0, inter_op_thread_pool: int = 0) -> bytes:
     return RunOptions(timeout_in_ms=timeout_in_ms, inter_op_thread_pool=inter_op_thread_pool).SerializeToString()
 
@@ -155,7 +174,7 @@ def _operation(handles: _Handles, name: str) -> int:
         raise InvalidArgument(
             f"The graph has no tensor {clip(name)!r}, which the signature names."
             if name
-            else "The signature has a sparse or ragged tensor, which cannot be sent. Export its parts as plain tensors."
+            else "The signature has a type of the model's own, which cannot be sent. Export its parts as plain tensors."
         )
     return operation
 

@@ -20,7 +20,8 @@ from salver.exporting.warmup import write_warmup
 from salver.formats.text.config import TextConfig
 from salver.formats.text.format import NETWORK_FILE, TOKENIZER_FILE
 from salver.formats.text.model import finished, text_model
-from salver.savedmodel.signatures import PREDICT_METHOD, TensorSpec
+from salver.savedmodel.signatures import PREDICT_METHOD
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import Array, shape_text, string_array
 
 # Of lengths so close that they share a run, and so show whether padding is harmless.

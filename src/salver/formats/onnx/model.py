@@ -11,7 +11,8 @@ from salver.formats.format import Opened
 from salver.formats.onnx.format import MODEL_FILE, NAMES_FILE
 from salver.formats.onnx.network import Network
 from salver.formats.onnx.values import Port
-from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import BY_NAME, Array
 from salver.wire.text import ENCODING
 

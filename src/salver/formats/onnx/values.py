@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from salver.errors import InvalidArgument, Unimplemented, clip
-from salver.savedmodel.signatures import TensorSpec
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import BY_NAME, STRING, Array, DType, string_array
 
 KEYS = "_keys"  # ends the name of the tensor that holds a map's keys

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from salver.errors import InvalidArgument, clip, listing
 from salver.savedmodel.reader import unreadable
-from salver.savedmodel.signatures import Signature, TensorSpec
+from salver.savedmodel.signatures import Signature
+from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import BY_NAME
 
 _SPEC = re.compile(r"(\w+)(?:\[((?:-1|[0-9]{1,18})(?:,(?:-1|[0-9]{1,18}))*)?,?\])?")

@@ -14,6 +14,7 @@ STEP_FILE = "model.py"
 class PythonFormat(OpenFormat):
     name, runtime, library, package = "Python", "python", "Python", "salver"
     graphs = (STEP_FILE,)
+    base_bytes = 100 << 20  # an interpreter, and what a step usually imports
     needs_trial = False  # it never runs in the server's process
 
     def signatures(self, folder: Path, settings: "EngineSettings") -> "dict[str, Signature]":

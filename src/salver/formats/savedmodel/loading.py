@@ -1,6 +1,7 @@
 """A SavedModel's folder to a session, and the traits of its signatures."""
 
 from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 
 from salver.engines.settings import EngineSettings
@@ -14,9 +15,10 @@ from salver.formats.savedmodel.defects import defect_in
 from salver.graph.flat import GraphIndex
 from salver.graph.traits import traits_of
 from salver.savedmodel.completeness import missing_assets, require_variables
-from salver.savedmodel.ops import ops_used, package_for
+from salver.savedmodel.groups import input_groups
+from salver.savedmodel.ops import installing, ops_used, package_for
 from salver.savedmodel.reader import read_meta_graph
-from salver.savedmodel.signatures import callable_signatures
+from salver.savedmodel.signatures import flat_signatures
 from salver.wire.proto.messages import MetaGraphDef
 
 
@@ -27,21 +29,29 @@ def load(folder: Path, settings: EngineSettings) -> Opened:
     meta_graph = read_meta_graph(folder, settings.tags)
     require_variables(folder, meta_graph)
     known_ops = registered_ops()
+    if packages := [*filter(find_spec, _packages_for(ops_used(meta_graph) - known_ops.keys()))]:
+        for package in packages:
+            load_ops(package)
+        known_ops = registered_ops()
     try:
         session = Session(folder, settings.tags, settings.config_proto())
     except SalverError as error:
         raise _load_error(error, folder, meta_graph, known_ops) from None
     report_device(session.on_gpu)
-    index, signatures = GraphIndex(meta_graph, known_ops), callable_signatures(meta_graph.signature_def)
+    index, signatures = GraphIndex(meta_graph, known_ops), flat_signatures(meta_graph.signature_def)
     traits = {name: traits_of(index, signature) for name, signature in signatures.items()}
-    return Opened(session, meta_graph.signature_def, traits, session.on_gpu, session)
+    return Opened(session, meta_graph.signature_def, traits, session.on_gpu, session, input_groups(folder, meta_graph))
+
+
+def _packages_for(ops: Collection[str]) -> list[str]:
+    return sorted({*filter(None, map(package_for, ops))})
 
 
 def _load_error(error: SalverError, folder: Path, meta_graph: MetaGraphDef, known_ops: Collection[str]) -> SalverError:
     if unknown := ops_used(meta_graph) - set(known_ops):
-        packages = listing(filter(None, set(map(package_for, unknown))), ",")
-        fix = f"Install {packages} and pass --load_ops={packages}" if packages else "Pass its library to --load_ops"
-        return NotFound(f"Op type not registered: {listing(unknown, limit=5)}, used by {folder}. {fix}.")
+        packages = _packages_for(unknown)
+        fix = f"Run: {installing(packages)}" if packages else "Pass its library to --load_ops."
+        return NotFound(f"Op type not registered: {listing(unknown, limit=5)}, used by {folder}. {fix}")
     if missing := missing_assets(folder, meta_graph):
         return NotFound(f"{folder} is missing {listing(missing, limit=5)}. Copy the whole SavedModel folder.")
     if defect := defect_in(str(error)):

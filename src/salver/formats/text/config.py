@@ -10,7 +10,8 @@ from salver.errors import DataLoss, Unimplemented
 from salver.formats.format import Incomplete
 from salver.formats.onnx.outline import whole_outline
 from salver.formats.text.format import CONFIG_FILE, NETWORK_FILE, TOKENIZER_FILE
-from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE, Signature
+from salver.savedmodel.specs import TensorSpec
 
 _FORMAT = 1
 SCORINGS, POOLINGS = ("softmax", "sigmoid", "raw"), ("mean", "cls", "max")

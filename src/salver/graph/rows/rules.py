@@ -19,7 +19,7 @@ from salver.graph.rows.values import (
     numbers,
     rank,
 )
-from salver.savedmodel.signatures import shape_of
+from salver.savedmodel.specs import shape_of
 
 RULES = Rules()
 _PARSED_PARTS: Final = ("indices", "values", "shape")

@@ -7,7 +7,8 @@ from salver.errors import clip
 from salver.formats.loaded import LoadedModel
 from salver.model.heads import classify_outputs, regress_outputs
 from salver.rollout.guard.traffic import Usage
-from salver.savedmodel.signatures import DEFAULT_SIGNATURE, TensorSpec
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE
+from salver.savedmodel.specs import TensorSpec
 
 
 def outputs_of(usage: Usage, model: LoadedModel) -> list[str]:

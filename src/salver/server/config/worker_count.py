@@ -11,7 +11,7 @@ from salver.graph.op_kinds import HEAVY
 from salver.graph.traits import traits_of
 from salver.log import log
 from salver.savedmodel.reader import read_meta_graph
-from salver.savedmodel.signatures import callable_signatures
+from salver.savedmodel.signatures import flat_signatures
 from salver.savedmodel.versions import versions_in
 from salver.system.cpu import usable_cpus
 from salver.system.memory import system_memory
@@ -57,7 +57,7 @@ def _needs(config: ModelServerConfig, tags: Sequence[str]) -> Iterator[ModelNeed
 
 def _needs_of(folder: Path, tags: Sequence[str]) -> ModelNeeds:
     meta_graph = read_meta_graph(folder, tags)
-    index, signatures = GraphIndex(meta_graph), callable_signatures(meta_graph.signature_def).values()
+    index, signatures = GraphIndex(meta_graph), flat_signatures(meta_graph.signature_def).values()
     layers = max(sum(node.op in HEAVY for node in FlatGraph(index, each).with_nested()) for each in signatures)
     size = sum(path.stat().st_size for path in folder.rglob("*"))
     return ModelNeeds(size, layers <= _FEW_LAYERS, any(traits_of(index, each).writes_state for each in signatures))

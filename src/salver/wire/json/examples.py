@@ -43,10 +43,7 @@ class ExamplesBody:
     def examples(self, float_features: Collection[str] = ()) -> Array:
         """The string tensor to feed. A literal sets its feature's kind, but `float_features` take integers too."""
         context, examples = self._checked(float_features)
-        columns = _columns(examples, float_features) if len(examples) > 1 else None
-        if columns is None:
-            return string_array([context + _example(example, float_features) for example in examples])
-        return string_array(list(map(b"".join, zip(repeat(context, len(examples)), *columns, strict=False))))
+        return examples_tensor(examples, context, float_features)
 
     def _checked(self, float_features: Collection[str]) -> tuple[bytes, list[Any]]:
         """The context, serialized, and the examples."""
@@ -63,6 +60,13 @@ class ExamplesBody:
             raise InvalidArgument("'examples' value is an empty array. Send at least one example.")
         check_context_size(context, len(examples), self._max_filled_bytes)
         return context, examples
+
+
+def examples_tensor(examples: list[Any], context: bytes, float_features: Collection[str]) -> Array:
+    columns = _columns(examples, float_features) if len(examples) > 1 else None
+    if columns is None:
+        return string_array([context + _example(example, float_features) for example in examples])
+    return string_array(list(map(b"".join, zip(repeat(context, len(examples)), *columns, strict=False))))
 
 
 def _columns(examples: list[Any], float_features: Collection[str]) -> list[Iterable[bytes]] | None:

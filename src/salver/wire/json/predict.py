@@ -1,6 +1,6 @@
 """A REST predict request, in row form (`instances`) or columnar form (`inputs`). This is the plain path."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ class Expected(NamedTuple):
 
     dtypes: Mapping[str, DType]
     required: Collection[str]  # the others may be left out, by a request that has no unknown name
+    # Takes `instances` or `inputs`, and whether it is the former. It gives None if they are plain tensors.
+    reader: Callable[[Any, bool], dict[str, Array] | None] | None = None
 
     def __str__(self) -> str:
         return f"The signature's inputs are: {listing(self.dtypes)}."
@@ -37,6 +39,9 @@ class PlainPredictBody:
             return {}
         if self.in_rows and "inputs" in document:
             raise InvalidArgument("Not formatted correctly: expecting only one of 'inputs' or 'instances' keys.")
+        value = document.get("instances" if self.in_rows else "inputs")
+        if expected.reader and value is not None and (arrays := expected.reader(value, self.in_rows)) is not None:
+            return arrays
         if self.in_rows:
             return _from_rows(document["instances"], expected)
         if "inputs" not in document:
@@ -47,12 +52,12 @@ class PlainPredictBody:
         return _from_columns(document["inputs"], expected)
 
 
-def _is_named(value: Any) -> bool:
+def is_named(value: Any) -> bool:
     return type(value) is dict and not is_b64(value)
 
 
 def _from_columns(columns: Any, expected: Expected) -> dict[str, Array]:
-    if not _is_named(columns):
+    if not is_named(columns):
         columns = {_only_input(expected, "inputs is a plain value/list"): columns}
     required = expected.required if columns.keys() <= expected.dtypes.keys() else expected.dtypes
     arrays = {}
@@ -81,7 +86,7 @@ def _from_rows(rows: Any, expected: Expected) -> dict[str, Array]:
         raise InvalidArgument(f"Expecting 'instances' to be an list/array of rows, but it is {quoted(rows)}.")
     if not rows:
         raise InvalidArgument("No values in 'instances' array. Send at least one row.")
-    only = None if _is_named(rows[0]) else _only_input(expected, "instances is a plain list")
+    only = None if is_named(rows[0]) else _only_input(expected, "instances is a plain list")
     try:
         return _all_at_once(rows, only, expected)
     except SalverError:
@@ -122,7 +127,7 @@ def _raise_for_first_bad_row(rows: list[Any], only: str | None, expected: Expect
     firsts: dict[str, Array] = {}
     names = set(expected.required or expected.dtypes)
     for index, row in _suspects(rows, only, expected):
-        if _is_named(row) != (only is None):
+        if is_named(row) != (only is None):
             styles = "object but got list" if only is None else "value/list but got object"
             raise InvalidArgument(f"Expecting {styles} at item {index} of 'instances'. Write every row like the first.")
         row = row if only is None else {only: row}

@@ -18,6 +18,7 @@ from salver.wire.labels import row_templates
 from salver.wire.limits import MAX_FILLED_BYTES, OBJECT_BYTES
 from salver.wire.proto.messages import Message
 from salver.wire.proto.pool import POOL
+from salver.wire.uneven import Ragged
 
 _Writer: TypeAlias = Callable[[Array], Any]
 _NON_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
@@ -55,6 +56,31 @@ def predict_reply(outputs: Mapping[str, Array], in_rows: bool) -> bytes:
         outputs.values(),
         len(rows),
     )
+
+
+def uneven_reply(outputs: Mapping[str, Array | Ragged], in_rows: bool) -> bytes:
+    parts = {alias: each if isinstance(each, Ragged) else Ragged(each, ()) for alias, each in outputs.items()}
+    if in_rows:
+        _check_rows({alias: each.splits[0][1:] if each.splits else each.values for alias, each in parts.items()})
+    parts = {alias: Ragged(_writable(alias, each.values), each.splits) for alias, each in parts.items()}
+
+    def build(write: _Writer) -> Any:
+        columns = {
+            alias: [write(each.values[row, ...]) for row in range(len(each.values))]
+            if in_rows and not each.splits else each.rows(write)
+            for alias, each in parts.items()
+        }  # fmt: skip
+        if len(columns) == 1:
+            return next(iter(columns.values()))
+        return (
+            [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            if in_rows
+            else columns
+        )
+
+    lists = sum(len(splits) for each in parts.values() for splits in each.splits)
+    key = "predictions" if in_rows else "outputs"
+    return _dumps(lambda write: {key: build(write)}, [each.values for each in parts.values()], 2 * lists)
 
 
 def classify_reply(labels: Array, scores: Array) -> bytes:

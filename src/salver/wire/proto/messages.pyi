@@ -278,12 +278,16 @@ class OpList(Message):
     op: Messages[OpDef]
     def __init__(self, *, op: Iterable[OpDef | _Fields] | None = ...) -> None: ...
 class FunctionDef(Message):
+    class ArgAttrs(Message):
+        attr: MessageMap[str, AttrValue]
+        def __init__(self, *, attr: Mapping[str, AttrValue | _Fields] | None = ...) -> None: ...
     signature: OpDef
     node_def: Messages[NodeDef]
     ret: ScalarMap[str, str]
     attr: MessageMap[str, AttrValue]
     control_ret: ScalarMap[str, str]
-    def __init__(self, *, signature: OpDef | _Fields | None = ..., node_def: Iterable[NodeDef | _Fields] | None = ..., ret: Mapping[str, str] | None = ..., attr: Mapping[str, AttrValue | _Fields] | None = ..., control_ret: Mapping[str, str] | None = ...) -> None: ...
+    arg_attr: MessageMap[int, FunctionDef.ArgAttrs]
+    def __init__(self, *, signature: OpDef | _Fields | None = ..., node_def: Iterable[NodeDef | _Fields] | None = ..., ret: Mapping[str, str] | None = ..., attr: Mapping[str, AttrValue | _Fields] | None = ..., control_ret: Mapping[str, str] | None = ..., arg_attr: Mapping[int, FunctionDef.ArgAttrs | _Fields] | None = ...) -> None: ...
 class FunctionDefLibrary(Message):
     function: Messages[FunctionDef]
     def __init__(self, *, function: Iterable[FunctionDef | _Fields] | None = ...) -> None: ...
@@ -299,6 +303,11 @@ class GraphDef(Message):
 class HealthCheckRequest(Message):
     service: str
     def __init__(self, *, service: str | None = ...) -> None: ...
+class HealthListRequest(Message):
+    def __init__(self) -> None: ...
+class HealthListResponse(Message):
+    statuses: MessageMap[str, HealthCheckResponse]
+    def __init__(self, *, statuses: Mapping[str, HealthCheckResponse | _Fields] | None = ...) -> None: ...
 class HealthCheckResponse(Message):
     ServingStatus: EnumTypeWrapper
     UNKNOWN: int
@@ -441,6 +450,19 @@ class RepositoryIndexResponse(Message):
         def __init__(self, *, name: str | None = ..., version: str | None = ..., state: str | None = ..., reason: str | None = ...) -> None: ...
     models: Messages[RepositoryIndexResponse.ModelIndex]
     def __init__(self, *, models: Iterable[RepositoryIndexResponse.ModelIndex | _Fields] | None = ...) -> None: ...
+class ModelRepositoryParameter(Message):
+    def __init__(self) -> None: ...
+class RepositoryModelLoadRequest(Message):
+    model_name: str
+    parameters: MessageMap[str, ModelRepositoryParameter]
+    def __init__(self, *, model_name: str | None = ..., parameters: Mapping[str, ModelRepositoryParameter | _Fields] | None = ...) -> None: ...
+class RepositoryModelLoadResponse(Message):
+    def __init__(self) -> None: ...
+class RepositoryModelUnloadRequest(Message):
+    model_name: str
+    def __init__(self, *, model_name: str | None = ...) -> None: ...
+class RepositoryModelUnloadResponse(Message):
+    def __init__(self) -> None: ...
 class GPUOptions(Message):
     per_process_gpu_memory_fraction: float
     allow_growth: bool
@@ -512,7 +534,20 @@ class MetaGraphDef(Message):
     collection_def: MessageMap[str, CollectionDef]
     signature_def: MessageMap[str, SignatureDef]
     asset_file_def: Messages[AssetFileDef]
-    def __init__(self, *, meta_info_def: MetaGraphDef.MetaInfoDef | _Fields | None = ..., graph_def: GraphDef | _Fields | None = ..., saver_def: SaverDef | _Fields | None = ..., collection_def: Mapping[str, CollectionDef | _Fields] | None = ..., signature_def: Mapping[str, SignatureDef | _Fields] | None = ..., asset_file_def: Iterable[AssetFileDef | _Fields] | None = ...) -> None: ...
+    object_graph_def: SavedObjectGraph
+    def __init__(self, *, meta_info_def: MetaGraphDef.MetaInfoDef | _Fields | None = ..., graph_def: GraphDef | _Fields | None = ..., saver_def: SaverDef | _Fields | None = ..., collection_def: Mapping[str, CollectionDef | _Fields] | None = ..., signature_def: Mapping[str, SignatureDef | _Fields] | None = ..., asset_file_def: Iterable[AssetFileDef | _Fields] | None = ..., object_graph_def: SavedObjectGraph | _Fields | None = ...) -> None: ...
+class SavedObjectGraph(Message):
+    concrete_functions: MessageMap[str, SavedConcreteFunction]
+    def __init__(self, *, concrete_functions: Mapping[str, SavedConcreteFunction | _Fields] | None = ...) -> None: ...
+class SavedConcreteFunction(Message):
+    canonicalized_input_signature: StructuredValue
+    def __init__(self, *, canonicalized_input_signature: StructuredValue | _Fields | None = ...) -> None: ...
+class SavedMetadata(Message):
+    class SavedObject(Message):
+        metadata: str
+        def __init__(self, *, metadata: str | None = ...) -> None: ...
+    nodes: Messages[SavedMetadata.SavedObject]
+    def __init__(self, *, nodes: Iterable[SavedMetadata.SavedObject | _Fields] | None = ...) -> None: ...
 class SaverDef(Message):
     filename_tensor_name: str
     restore_op_name: str
@@ -569,10 +604,30 @@ class StructuredValue(Message):
     int64_value: int
     tensor_shape_value: TensorShapeProto
     tensor_dtype_value: int
+    tensor_spec_value: TensorSpecProto
+    type_spec_value: TypeSpecProto
+    list_value: ListValue
     tuple_value: TupleValue
-    def __init__(self, *, none_value: NoneValue | _Fields | None = ..., int64_value: int | None = ..., tensor_shape_value: TensorShapeProto | _Fields | None = ..., tensor_dtype_value: int | str | None = ..., tuple_value: TupleValue | _Fields | None = ...) -> None: ...
+    dict_value: DictValue
+    named_tuple_value: NamedTupleValue
+    def __init__(self, *, none_value: NoneValue | _Fields | None = ..., int64_value: int | None = ..., tensor_shape_value: TensorShapeProto | _Fields | None = ..., tensor_dtype_value: int | str | None = ..., tensor_spec_value: TensorSpecProto | _Fields | None = ..., type_spec_value: TypeSpecProto | _Fields | None = ..., list_value: ListValue | _Fields | None = ..., tuple_value: TupleValue | _Fields | None = ..., dict_value: DictValue | _Fields | None = ..., named_tuple_value: NamedTupleValue | _Fields | None = ...) -> None: ...
 class NoneValue(Message):
     def __init__(self) -> None: ...
+class TensorSpecProto(Message):
+    def __init__(self) -> None: ...
+class ListValue(Message):
+    values: Messages[StructuredValue]
+    def __init__(self, *, values: Iterable[StructuredValue | _Fields] | None = ...) -> None: ...
+class DictValue(Message):
+    fields: MessageMap[str, StructuredValue]
+    def __init__(self, *, fields: Mapping[str, StructuredValue | _Fields] | None = ...) -> None: ...
+class NamedTupleValue(Message):
+    values: Messages[PairValue]
+    def __init__(self, *, values: Iterable[PairValue | _Fields] | None = ...) -> None: ...
+class PairValue(Message):
+    key: str
+    value: StructuredValue
+    def __init__(self, *, key: str | None = ..., value: StructuredValue | _Fields | None = ...) -> None: ...
 class TupleValue(Message):
     values: Messages[StructuredValue]
     def __init__(self, *, values: Iterable[StructuredValue | _Fields] | None = ...) -> None: ...
