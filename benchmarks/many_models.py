@@ -56,7 +56,7 @@ def _under_traffic(server: servers.Server) -> dict[str, str]:
     time.sleep(20)
     series = rest(server, "GET", "/monitoring/prometheus/metrics")[1].count(b"\n")
     return {
-        "Requests that failed": f"{sum(status != 200 for status in statuses)} of {_REQUESTS:,}, to {len(set(numbers))} models",
+        "Requests that failed": f"{_REQUESTS - statuses.count(200)} of {_REQUESTS:,}, to {len(set(numbers))} models",
         "p50 and p99": " and ".join(f"{1000 * percentile(seconds, percent):.0f} ms" for percent in (50, 99)),
         "Most memory beyond that with one model": f"{peak - base:.0f} MB",
         "CPU once idle": f"{(server.cpu_seconds() - before) / 20:.1%} of a core",

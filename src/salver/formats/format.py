@@ -53,7 +53,7 @@ class Format(ABC):
     assets: tuple[str, ...] = ()  # any other folders on which the answers depend
     tried: tuple[str, ...] = ()  # other files than the graphs, of which a change calls for a new trial
     needs_trial = True
-    base_bytes, copies = 1 << 20, 2  # of memory for any version, and of its files in memory
+    base_bytes, copies = 2 << 20, 2  # of memory for any version, and of its files in memory
     hint: str = ""  # for a folder that it recognizes and does not serve
 
     def recognizes(self, folder: Path) -> bool:
