@@ -26,7 +26,7 @@ def test_ray_writes_what_one_process_writes(cluster, tmp_path):
         table = pa.table({"id": [f"{shard}-{number}" for number in range(3000)], "x": values})
         pq.write_table(table, source / f"part-{shard}.parquet", row_group_size=1000)
     for name, flags in (("here.jsonl", []), ("ray.jsonl", ["--ray"])):
-        done = score(cluster, model, source, tmp_path / name, "--key=id", *flags)
+        done = score(cluster, model, source, tmp_path / name, "--key=id", "--max_failures=2", *flags)
         assert "Scored 5,998 of 6,000 rows" in done.stderr
     assert (tmp_path / "ray.jsonl").read_bytes() == (tmp_path / "here.jsonl").read_bytes()
 

@@ -171,3 +171,9 @@ def test_the_calls_that_show_prints_work(server, models, name, capsys):
         curl = curl.replace("http://localhost:8501", server.url)
         assert "outputs" in json.loads(subprocess.check_output(f"{curl} -s --noproxy '*'", shell=True))
         subprocess.run([sys.executable, "-c", python], check=True)
+
+
+def test_a_table_of_uneven_lists_is_scored(models, tmp_path):
+    (tmp_path / "in.csv").write_text('x\n[1]\n"[2, 3]"\n[]')
+    assert main(["score", str(models / "keras"), str(tmp_path / "in.csv"), str(tmp_path / "out.csv")]) == 0
+    assert (tmp_path / "out.csv").read_text().split() == ["row,y,error", "1,[2.0],", '2,"[4.0,6.0]",', "3,[],"]

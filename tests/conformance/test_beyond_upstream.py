@@ -140,7 +140,7 @@ def with_unknown_op(folder):
         (lambda folder: (folder / "saved_model.pb").write_text("version https://git-lfs/spec/v1\n"), "git lfs pull"),
         (lambda folder: (folder / "saved_model.pb").write_bytes(b"\x12\xff"), "cut short"),
         (lambda folder: shutil.rmtree(folder / "variables"), "is missing variables/"),
-        (with_unknown_op, "not registered: WordpieceTokenizeWithOffsets.*--load_ops=tensorflow_text"),
+        (with_unknown_op, "not registered: WordpieceTokenizeWithOffsets.*salver.tftext"),
     ],
 )
 def test_a_model_that_will_not_load_says_why_in_a_line(tmp_path, damage, reason):

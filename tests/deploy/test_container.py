@@ -84,7 +84,14 @@ def test_kserves_arguments_override_the_variables(tmp_path):
 def test_each_image_installs_extras_that_exist_and_drops_root(target):
     stage = re.search(rf"^FROM common AS {target}\n(.*?)(^FROM|\Z)", DOCKERFILE, re.DOTALL | re.MULTILINE)[1]
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
-    assert set(re.search(r"\.whl\)\[(.*?)\]", stage)[1].split(",")) <= extras.keys()
+    assert (
+        set(
+            re.search(r"\.whl\)\[(.*?)\]", stage)[1]
+            .replace("${EXTRAS}", re.search("ARG EXTRAS=(.*)", stage)[1])
+            .split(",")
+        )
+        <= extras.keys()
+    )
     assert re.findall(r"^USER (.*)", stage, re.MULTILINE) == ["10001"]
 
 

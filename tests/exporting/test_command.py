@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ import salver
 from salver.cli.main import main
 from tests.exporting.support import H5, function, interface
 from tests.support.paths import DIGITS, ROOT
+from tests.support.server import eventually
 
 MANUAL = (ROOT / "docs/export.md").read_text("utf-8")
 
@@ -103,3 +105,11 @@ def test_show_writes_calls_that_work_for_an_export_whose_decoder_is_in_a_loop(ch
         assert main(["show", "my models", "--json", f"--signature={signature}"]) == 0
         exec(json.loads(capsys.readouterr().out)["commands"]["python"], {})
         assert "128." in capsys.readouterr().out  # the sample's one grey pixel
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_draft(tmp_path, number):
+    with subprocess.Popen([sys.executable, "-m", "salver", "export", H5 / "lstm.h5", tmp_path / "m"]) as process:
+        eventually(lambda: any(tmp_path.glob("m/.salver-export-*/version")))
+        process.send_signal(number)
+    assert process.returncode == 128 + number and not any(tmp_path.iterdir())

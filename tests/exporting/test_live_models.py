@@ -109,7 +109,11 @@ def test_bad_renaming_lists_the_inputs(inputs, message, tmp_path):
         (lambda x: x, InvalidArgument, "Cannot export a function"),
         (tf.function(lambda x: x), InvalidArgument, "input_signature"),
         (function(lambda x: tf.py_function(np.sin, [x], tf.float32), x=[None]), Unimplemented, "calls Python"),
-        (function(lambda x: tf.RaggedTensor.from_tensor(x), x=[None, 2]), Unimplemented, "not a dense tensor"),
+        (
+            function(lambda x: tf.IndexedSlices(x, tf.constant([0])), x=[None, 2]),
+            Unimplemented,
+            "not a dense, ragged or sparse",
+        ),
         (function(lambda x: x, x=None), InvalidArgument, "no stated shape.*--sample"),
     ],
 )

@@ -84,7 +84,7 @@ for step in sys.argv[2:]:
 STEPS = (
     "salver.exporting.saving.save",
     "salver.exporting.building._verify",
-    "salver.exporting.saving.write_warmup",
+    "salver.exporting.building.write_warmup",
     "pathlib.Path.rename",
 )
 
@@ -125,7 +125,7 @@ def test_base_paths_that_cannot_hold_versions(tmp_path):
         salver.export(doubler(), tmp_path / "file")
     with pytest.raises(FailedPrecondition, match=r"Cannot write under .*Not a directory"):
         salver.export(doubler(), tmp_path / "file" / "model")
-    with pytest.raises(InvalidArgument, match="itself a SavedModel"):
+    with pytest.raises(InvalidArgument, match="itself a model"):
         salver.export(doubler(), LEGACY / "models/mnist_like/1")
 
 

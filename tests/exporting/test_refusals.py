@@ -30,7 +30,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsiz
             InvalidArgument,
             "not a model file: it starts with b'<!",
         ),
-        ("model.pkl", pickle.dumps({}), InvalidArgument, "Export reads Keras"),
+        ("model.bin", pickle.dumps({}), InvalidArgument, "Export reads Keras"),
         ("model.json", b"{}", InvalidArgument, "holds no weights.*--architecture"),
         ("model.ckpt.meta", b"x", NotFound, "model.ckpt.index is missing"),
         ("model.ckpt.index", b"x", InvalidArgument, "holds only weights.*--builder"),
@@ -48,12 +48,12 @@ def test_files_that_are_no_model(name, content, error, message, tmp_path):
 def test_containers_of_something_else(tmp_path):
     with h5py.File(tmp_path / "data.h5", "w") as file:
         file["images"] = [1, 2]
-    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
+    with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
         archive.writestr("model/data.pkl", "")
     with pytest.raises(InvalidArgument, match="neither a Keras model nor Keras weights"):
         salver.export(tmp_path / "data.h5", tmp_path / "out")
     with pytest.raises(InvalidArgument, match=r"zip archive of model/data\.pkl"):
-        salver.export(tmp_path / "model.pt", tmp_path / "out")
+        salver.export(tmp_path / "model.zip", tmp_path / "out")
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,7 @@ def use_unknown_op(folder):
     [
         (garble, "is not a whole SavedModel"),
         (nest, "There is a model one level down"),
-        (use_unknown_op, "--load_ops=tensorflow_text"),
+        (use_unknown_op, "salver[tftext]"),
         (lambda folder: (folder / DATA).write_text("version https://git-lfs"), "git lfs pull"),
     ],
 )

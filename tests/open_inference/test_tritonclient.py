@@ -250,10 +250,6 @@ def test_faults_in_a_request_name_their_fix(triton):
 
 def test_what_is_not_supported_is_refused(triton):
     calls = {
-        "Add or remove a version's folder": [
-            partial(triton.load_model, "scale"),
-            partial(triton.unload_model, "scale"),
-        ],
         "Prometheus": [triton.get_inference_statistics, partial(triton.get_inference_statistics, "scale", "1")],
         "--trace_endpoint": [triton.get_trace_settings, partial(triton.get_trace_settings, "scale")],
         "--access_log": [triton.get_log_settings],

@@ -44,7 +44,7 @@ class Command:
         return status
 
     def rows(self, model, source, *flags):
-        assert self.run(model, source, "out.jsonl", "--overwrite", *flags) == 0, self.said
+        assert self.run(model, source, "out.jsonl", "--overwrite", "--max_failures=100%", *flags) == 0, self.said
         return [json.loads(line) for line in (self.folder / "out.jsonl").read_bytes().splitlines()]
 
     def refusal(self, model, source, *flags, output="out.jsonl"):

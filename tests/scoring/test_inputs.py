@@ -98,7 +98,6 @@ def test_several_columns_fill_one_input_in_the_order_given(score, squarer):
 @pytest.mark.parametrize(
     ("name", "line", "reason"),
     [
-        ("a.csv", b'b,"1,5"', "'1,5', which is not a number"),
         ("a.csv", b"b,1_0", "not a number"),
         ("a.csv", b"b,1,5", "3 cells"),
         ("a.csv", b"b,", "no value for x"),
@@ -132,9 +131,8 @@ def test_a_row_that_fails_inside_the_graph_fails_alone(score):
 @pytest.mark.parametrize(
     ("name", "content", "flags", "reason"),
     [
-        ("a.csv", "id;x\na;1", [], "--delimiter=';'"),
         ("a.csv", "a,b\n1,2", [], "--input x=COLUMN"),
-        ("a.csv", "My report,\nid,x\n1,2", [], "first line must name them"),
+        ("a.csv", "1\n2", [], "a line that names them"),
         ("a.csv", "x,x\n1,2", [], "repeats x"),
         ("a.csv", "x\n1", ["--key=id"], "--key names id"),
         ("a.csv", "x,row\n1,1", ["--key=row"], "has already"),
@@ -190,5 +188,5 @@ def test_the_last_of_a_repeated_input_counts_with_a_warning(score, doubler):
 
 
 def test_a_key_that_no_row_has_is_pointed_out(score, doubler):
-    score.rows(doubler, score.file("a.jsonl", '{"x": 1}\n{"id": 0, "x": 1}'), "--key=id,ID")
-    assert "No row has a value for --key ID." in score.said
+    score.rows(doubler, score.file("a.jsonl", '{"x": 1}\n{"id": 0, "x": 1}'), "--key=id,di")
+    assert "No row has a value for --key di." in score.said

@@ -14,6 +14,7 @@ FILES = sorted(path.name for path in PROTOS.glob("*.proto") if path.name not in 
 UNPUBLISHED = {
     "BatchingParameters", "MonitoringConfig", "PrometheusConfig", "SSLConfig", "SessionBundleConfig",
     "ModelWarmupOptions", "SavedModelBundleSourceAdapterConfig",
+    "SavedMetadata", "SavedObject",  # Keras has these in a package of another name
 }  # fmt: skip
 
 

@@ -94,7 +94,8 @@ def test_it_runs_only_where_the_operator_allows_it(tmp_path):
     write_step(tmp_path / "step/1", "pass", '(folder / "ran").touch()')
     with Server(tmp_path) as server:
         [status] = server.http.get("/v1/models/step").json()["model_version_status"]
-        assert "--allow_python" in status["status"]["error_message"] and "--allow_python" in server.log
+        assert "--allow_python" in status["status"]["error_message"]
+        eventually(lambda: "--allow_python" in server.log)
     assert main(["show", str(tmp_path / "step")]) == 0
     assert not (tmp_path / "step/1/ran").exists()
 

@@ -15,7 +15,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from salver.cli.parsers import command_parser
+from salver.cli.parsers import command_parser, exit_on_signals
 from salver.exporting.quiet import muted_stderr
 
 _EXAMPLES = """examples:
@@ -35,7 +35,7 @@ def main(argv: Sequence[str]) -> int:
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")
     from salver.exporting.pipeline import export
 
-    with _showing_progress(verbose) as findings:
+    with exit_on_signals(), _showing_progress(verbose) as findings:
         folder = export(**options)
     print(f"Wrote {folder}", *_signature_lines(folder), *findings, sep="\n")
     print(f"Serve it with: salver serve {shlex.quote(str(folder.parent))}")

@@ -1,6 +1,7 @@
 """The `salver` command. Each subcommand is a module with a `main(argv)`, imported only when it is run."""
 
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from importlib import import_module
@@ -53,7 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def reporting_errors(name: str, command: Callable[[], int], failure: int = 1) -> int:
     """Run a command. What its user can put right is one line on stderr, never a traceback."""
     try:
-        return command()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"salver {name}: {message}", file=sys.stderr)
+            return command()
     except SalverError as error:
         problem = str(error)
     except ModuleNotFoundError as error:

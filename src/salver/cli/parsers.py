@@ -11,6 +11,8 @@ from typing import Any
 
 from salver.errors import clip
 
+_FATAL_SIGNALS = "ALRM HUP IO PROF PWR QUIT STKFLT TERM USR1 USR2 VTALRM XCPU"  # SIGINT raises by itself
+
 
 def command_parser(usage: str, description: str, examples: str, **settings: Any) -> argparse.ArgumentParser:
     """`usage` starts with the command's name."""
@@ -42,10 +44,21 @@ def above_zero(text: str) -> float:
 
 
 @contextmanager
-def exit_on_sigterm() -> Iterator[None]:
-    """By an exception, so that a draft is removed."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def exit_on_signals() -> Iterator[None]:
+    """By an exception, so that a draft is removed. One that is ignored, as under nohup, stays so."""
+
+    def stop(number: int, _: object) -> None:
+        for each in fatal:  # a second one must not cut the cleaning short
+            signal.signal(each, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    named = (getattr(signal, f"SIG{name}", None) for name in _FATAL_SIGNALS.split())
+    real_time = range(getattr(signal, "SIGRTMIN", 1), getattr(signal, "SIGRTMAX", 0) + 1)
+    fatal = [each for each in (*named, *real_time) if each and signal.getsignal(each) == signal.SIG_DFL]
+    for each in fatal:
+        signal.signal(each, stop)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from salver.cli.datasets import add_sample_arguments, sample_from
-from salver.cli.parsers import above_zero, add_loading_arguments, command_parser, exit_on_sigterm
+from salver.cli.parsers import above_zero, add_loading_arguments, command_parser, exit_on_signals
 from salver.errors import clip
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
     settings = EngineSettings(tuple(options.saved_model_tags), op_libraries=tuple(options.load_ops))
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
-    with exit_on_sigterm(), bar:
+    with exit_on_signals(), bar:
         task = bar.add_task("Loading the model", total=None)
         result = quantize(
             options.base, sample_from(options), options.precision, options.max_output_change, settings,

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from salver.errors import InvalidArgument, Unavailable, clip
 from salver.model.files import read_bytes
+from salver.savedmodel.signatures import FEATURES_HEADER
 from salver.wire.text import as_text
 
 # A host and its port, or a target of one of gRPC's own resolvers.
@@ -76,7 +77,9 @@ class Endpoint:
 
     @property
     def headers(self) -> dict[str, str]:
-        return {} if self.token is None else {"authorization": f"Bearer {self.token.strip()}"}
+        return {FEATURES_HEADER: "1"} | (
+            {} if self.token is None else {"authorization": f"Bearer {self.token.strip()}"}
+        )
 
     @staticmethod
     def pem(path: PemFile) -> bytes | None:

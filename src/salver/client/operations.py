@@ -18,7 +18,7 @@ from salver.errors import (
     listing,
 )
 from salver.model.composites import chosen, part_aliases
-from salver.model.examples import ExampleLike, FeatureTypes, example_list, serialized
+from salver.model.examples import ExampleLike, Features, FeatureTypes, example_list, serialized
 from salver.model.feeds import feeds_for
 from salver.model.interface import Classifications
 from salver.model.names import choose_signature, example_tasks, listed, output_aliases
@@ -77,7 +77,7 @@ class ModelOperations:
         def attempt(signatures: Signatures, types: FeatureTypes) -> Operation[dict[str, Array]]:
             name = choose_signature(signatures, signature)
             aliases = output_aliases(wanted, signatures[name])
-            feeds = _defaults(signatures[name]) | feeds_for(signatures[name], inputs, types)
+            feeds = _defaults(signatures[name]) | feeds_for(signatures[name], inputs, self._types(types, name))
             arrays = yield from self._predict(call, name, signatures[name], feeds, sorted({*aliases.values()}))
             return {key: arrays[alias] for key, alias in aliases.items()} or dict(sorted(arrays.items()))
 
@@ -90,7 +90,9 @@ class ModelOperations:
 
         def attempt(signatures: Signatures, types: FeatureTypes) -> Operation[Classifications]:
             name = choose_signature(signatures, signature, CLASSIFY_METHOD)
-            return call.ask(self._protocol.classify(self.target, name, _serialized(rows, context, types)))
+            return call.ask(
+                self._protocol.classify(self.target, name, _serialized(rows, context, self._types(types, name)))
+            )
 
         return self._adapting(call, attempt)
 
@@ -101,7 +103,9 @@ class ModelOperations:
 
         def attempt(signatures: Signatures, types: FeatureTypes) -> Operation[Array]:
             name = choose_signature(signatures, signature, REGRESS_METHOD)
-            return call.ask(self._protocol.regress(self.target, name, _serialized(rows, context, types)))
+            return call.ask(
+                self._protocol.regress(self.target, name, _serialized(rows, context, self._types(types, name)))
+            )
 
         return self._adapting(call, attempt)
 
@@ -112,11 +116,19 @@ class ModelOperations:
 
         def attempt(signatures: Signatures, types: FeatureTypes) -> Operation[dict[str, Classifications | Array]]:
             methods, results = example_tasks(signatures, wanted), []
-            for request in self._protocol.multi_inference(self.target, methods, _serialized(rows, context, types)):
+            for request in self._protocol.multi_inference(
+                self.target, methods, _serialized(rows, context, self._types(types, *methods))
+            ):
                 results += yield from call.ask(request)
             return dict(zip(methods, results, strict=False))
 
         return self._adapting(call, attempt)
+
+    def _types(self, learned: FeatureTypes, *names: str) -> FeatureTypes:
+        stated = self._known[0].features if self._known else {}
+        if learned or not stated.keys() >= {*names}:
+            return learned
+        return Features(pair for name in names for pair in stated[name].items())
 
     def _read_metadata(self, call: Call) -> Operation[Metadata]:
         metadata = yield from call.ask(self._protocol.metadata(self.target))
@@ -127,9 +139,9 @@ class ModelOperations:
         """A refused request is tried again if the refusal shows that we had the model wrong.
 
         Either a new version has other signatures, or a feature has another type than its Python values suggested:
-        `{"age": 31}` for a float. Metadata does not list features, so the parser's error is the only place to learn it.
+        `{"age": 31}` for a float. TF Serving lists no features, so only the parser's error can teach that.
         """
-        signatures = (yield from self.metadata(call)).signatures
+        _, _, signatures, features = yield from self.metadata(call)
         types, lessons, is_current = self._feature_types, set(), False
         while True:
             try:
@@ -142,9 +154,9 @@ class ModelOperations:
                     types = {**types, lesson[0]: lesson[1]}
                     continue
                 self._feature_types = {}
-                if is_current or (current := (yield from self._read_metadata(call)).signatures) == signatures:
+                if is_current or (current := (yield from self._read_metadata(call)))[2:] == (signatures, features):
                     raise
-                signatures, types, is_current = current, {}, True
+                signatures, types, is_current = current.signatures, {}, True
 
     def _predict(
         self, call: Call, name: str, signature: Signature, feeds: dict[str, Array], outputs: list[str]

@@ -7,12 +7,14 @@ reaches the user as one line and is not retried.
 import logging
 import pickle
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import ray
 
 from salver.errors import SalverError, Unavailable, clip
+from salver.scoring.columns import Columns
 from salver.scoring.job import Job, Scored
 from salver.scoring.pieces import Piece
 from salver.scoring.readers import read_chunks
@@ -27,10 +29,12 @@ def score_on_ray(job: Job, pieces: Sequence[Piece]) -> Generator[Scored, None, N
     _join_cluster()
     try:
         _configure(ray.data.DataContext.get_current())
+        with closing(Scorer(replace(job, engines=replace(job.engines, engine="tensorflow")))) as scorer:
+            columns = scorer.columns  # by which a reader knows a header
         job = replace(job, engines=replace(job.engines, intra_op_threads=1, inter_op_threads=1))
         actors = max(1, int(ray.cluster_resources().get("CPU", 0)) - 1)  # one CPU is left for reading
         chunks = ray.data.from_items(list(map(_record, pieces)), override_num_blocks=len(pieces))
-        scored = chunks.flat_map(_read, fn_args=(job,)).map(
+        scored = chunks.flat_map(_read, fn_args=(job, columns)).map(
             _Actor, fn_constructor_args=(job,), num_cpus=1, compute=ray.data.ActorPoolStrategy(max_size=actors)
         )
         for record in scored.iter_rows():
@@ -71,9 +75,9 @@ def _value(record: _Record) -> Any:
     return value
 
 
-def _read(record: _Record, job: Job) -> Iterator[dict[str, bytes]]:
+def _read(record: _Record, job: Job, columns: Columns) -> Iterator[dict[str, bytes]]:
     try:
-        yield from map(_record, read_chunks(_value(record), job))
+        yield from map(_record, read_chunks(_value(record), job, columns))
     except SalverError as error:
         yield _record(error)
 
@@ -86,6 +90,7 @@ class _Actor:
     def __call__(self, record: _Record) -> dict[str, bytes]:
         try:
             self._scorer = self._scorer or Scorer(self._job)
-            return _record(self._scorer.score(_value(record)))
+            chunk = _value(record)
+            return _record(self._scorer.scored(chunk, self._scorer.prepared(chunk)))
         except SalverError as error:
             return _record(error)

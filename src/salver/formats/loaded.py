@@ -16,10 +16,11 @@ from salver.formats.table import format_of
 from salver.formats.trials.probing import find_defect
 from salver.formats.trials.trial import trials_required, try_in_child
 from salver.graph.traits import GraphTraits
-from salver.savedmodel.signatures import Signature, flat_signatures
+from salver.model.examples import Features
+from salver.savedmodel.signatures import FEATURES_FIELD, GROUPS_FIELD, Signature, flat_signatures
 from salver.savedmodel.specs import TensorSpec
 from salver.system.allocation_limit import room_to_load
-from salver.wire.dtypes import Array
+from salver.wire.dtypes import BY_NAME, Array
 from salver.wire.proto.messages import SignatureDefMap
 
 _MAX_PLANS = 256
@@ -56,7 +57,25 @@ class LoadedModel:
         return f"The model's signatures are: {listing(self.signatures) or 'none'}."
 
     def feature_types(self, name: str) -> dict[str, str]:
-        return {key: feature.dtype for key, feature in self.traits[name].features.items()}
+        traits = self.traits[name]
+        types = {key: feature.dtype for key, feature in traits.features.items()}
+        return Features(types) if types or not traits.parses_examples else types
+
+    def metadata(self, with_features: bool) -> dict[str, SignatureDefMap]:
+        """By field. Only a client that asks gets the features, each as an input of its signature."""
+        fields = {"signature_def": self.signature_map} | (
+            {GROUPS_FIELD: self.groups} if self.groups.signature_def else {}
+        )
+        if with_features:
+            known = {name: each for name in self.signatures if isinstance(each := self.feature_types(name), Features)}
+            inputs = {
+                name: {key: {"dtype": BY_NAME[dtype].number} for key, dtype in each.items()}
+                for name, each in known.items()
+            }
+            fields[FEATURES_FIELD] = SignatureDefMap(
+                signature_def={name: {"inputs": each} for name, each in inputs.items()}
+            )
+        return fields
 
     def description(self) -> Description:
         signatures = self.signature_map.SerializeToString(deterministic=True)

@@ -108,7 +108,16 @@ def _whole(numbers: Array, dtype: DType) -> Array:
             raise InvalidArgument(
                 f"it takes {dtype.name} values, from {lowest} to {highest}, and {extreme} is not one."
             )
+    if numbers.dtype.kind in "fO":
+        _refuse_any(_may_be_rounded(numbers), numbers, dtype, "is a float too large to have all its digits")
     return numbers.astype(dtype.numpy)
+
+
+def _may_be_rounded(numbers: Array) -> Any:
+    if numbers.dtype.kind == "f":
+        return abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+    floats = [isinstance(each, float) and abs(each) >= _EXACT_IN_A_DOUBLE for each in numbers.flat]
+    return np.reshape(floats, numbers.shape)
 
 
 def _range(dtype: DType) -> tuple[int, int]:

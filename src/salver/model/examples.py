@@ -1,5 +1,6 @@
 """Plain dicts, and `tf.train.Example`s, to serialized Examples."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -7,9 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from salver.errors import InvalidArgument, clip
+from salver.errors import InvalidArgument, clip, listing
 from salver.model.casting import cast, is_message
 from salver.model.files import read_value
+from salver.model.spelling import meant
 from salver.savedmodel.specs import TensorSpec
 from salver.wire.dtypes import BY_NAME
 from salver.wire.proto.examples import FeatureKind, serialize_example
@@ -20,6 +22,10 @@ ExampleLike: TypeAlias = Any
 FeatureTypes: TypeAlias = Mapping[str, str]
 
 _KINDS: dict[str, FeatureKind] = {"string": "bytes_list", "float32": "float_list", "int64": "int64_list"}
+
+
+class Features(dict[str, str]):
+    """The dtypes of all the features that a signature parses. Empty for one that surely parses none."""
 
 
 def is_example(value: Any) -> bool:
@@ -39,10 +45,22 @@ def serialized(example: ExampleLike, types: FeatureTypes) -> bytes:
     if isinstance(example, bytes):
         return example
     if isinstance(example, Mapping):
+        if isinstance(types, Features) and types and not example.keys() <= types.keys():
+            _name_strangers(example, types)
         return serialize_example({name: _feature(name, value, types.get(name)) for name, value in example.items()})
     if is_example(example):
         return bytes(example.SerializeToString())
     raise InvalidArgument(f"An example is a dict of features or a tf.train.Example, not a {type(example).__name__}.")
+
+
+def _name_strangers(example: Mapping[Any, Any], features: Features) -> None:
+    """A parser ignores them. That is harmless for a label or an id, but not for a feature that was mistyped."""
+    for name in map(str, example.keys() - features.keys()):
+        if intended := meant(name, features.keys() - example.keys()):
+            raise InvalidArgument(f"The model has no feature '{clip(name)}'. Did you mean '{clip(intended)}'?")
+        warnings.warn(
+            f"The model has no feature '{clip(name)}', and ignores it. It has: {listing(features)}.", stacklevel=1
+        )
 
 
 def _feature(name: Any, value: Any, dtype: str | None) -> tuple[FeatureKind | None, list[Any]]:

@@ -1,6 +1,8 @@
 """Users' values to the arrays that a signature takes."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,15 @@ from typing import Any
 from salver.errors import InvalidArgument, Unimplemented, clip, listing
 from salver.model.casting import cast
 from salver.model.composites import as_parts, blaming, parts_of_lists
-from salver.model.examples import FeatureTypes, is_example, serialized
-from salver.model.files import read_value
+from salver.model.examples import Features, FeatureTypes, is_example, serialized
+from salver.model.files import read_bytes, read_value
 from salver.model.names import alias_of
 from salver.savedmodel.signatures import Signature
 from salver.savedmodel.specs import SPARSE, TensorSpec
 from salver.wire.dtypes import BY_NAME, STRING, Array
+
+# TF Serving does not say whether a signature parses examples, so there the input's name is all to go by.
+_TEXT_NAME = re.compile("text|doc|json|body|sentence", re.IGNORECASE)
 
 
 def feeds_for(signature: Signature, inputs: Any, feature_types: FeatureTypes) -> dict[str, Array]:
@@ -68,7 +73,7 @@ def _feed(value: Any, spec: TensorSpec, feature_types: FeatureTypes) -> Array:
     if spec.dtype != "string" and feature_types and is_example(first_element(value)):
         spec = TensorSpec(spec.name, "string", (-1,))  # some early exporters state the parsed feature's type instead
     if isinstance(value, PathLike):
-        value = read_value(Path(value), spec)
+        value = _in_file(Path(value), spec, feature_types)
     if is_example(value) and spec.shape is None:
         value = [value]
     dtype = BY_NAME[spec.dtype]
@@ -76,6 +81,18 @@ def _feed(value: Any, spec: TensorSpec, feature_types: FeatureTypes) -> Array:
     if dtype is STRING or isinstance(first_element(value), PathLike):
         value = _resolved(value, spec, feature_types)
     return _as_batch(cast(value, dtype), spec)
+
+
+def _in_file(path: Path, spec: TensorSpec, feature_types: FeatureTypes) -> Any:
+    """To an input of plain text, a JSON file is a document, unless it holds nothing but texts."""
+    if spec.dtype != "string" or path.suffix.lower() != ".json" or feature_types:
+        return read_value(path, spec)
+    is_known = isinstance(feature_types, Features)
+    with suppress(InvalidArgument):
+        first = first_element(value := read_value(path, spec))
+        if isinstance(first, str | bytes) or (is_example(first) and not is_known and not _TEXT_NAME.search(spec.name)):
+            return value
+    return read_bytes(path)
 
 
 def _as_batch(array: Array, spec: TensorSpec) -> Array:
@@ -99,7 +116,7 @@ def first_element(value: Any) -> Any:
 def _resolved(value: Any, spec: TensorSpec, feature_types: FeatureTypes, depth: int = 0) -> Any:
     """`value`, with its files read and its examples serialized."""
     if isinstance(value, PathLike):
-        value = read_value(Path(value), spec)
+        value = _in_file(Path(value), spec, feature_types)
     if isinstance(value, str | bytes):
         return value
     if isinstance(value, list | tuple) and depth < 32:  # deeper than any tensor; the cast refuses it

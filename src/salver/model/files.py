@@ -2,7 +2,9 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterator
+from decimal import Decimal
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,8 @@ from salver.wire.dtypes import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+_LONG_NUMBER = re.compile(rb"\d{16}\.|\d{15}[eE]\+?1")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -49,11 +53,20 @@ def _json_value(content: bytes, path: Path, spec: TensorSpec) -> Any:
 def parse_json(text: str | bytes, source: str) -> Any:
     """As in the REST API, NaN and Infinity are numbers, and `{"b64": ...}` stands for bytes."""
     try:
-        return json.loads(text, object_hook=_bytes_or_object)
+        has_long_numbers = _LONG_NUMBER.search(text if isinstance(text, bytes) else text.encode(errors="replace"))
+        return json.loads(text, object_hook=_bytes_or_object, parse_float=exact_number if has_long_numbers else None)
     except UnicodeDecodeError:
         raise InvalidArgument(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"{source} is not valid JSON: {error}.") from None
+
+
+def exact_number(text: str) -> float:
+    """An int where every digit of a large whole number is written out, since a float would round it to another."""
+    if not 1e11 <= abs(number := float(text)) < 2**64:
+        return number
+    exact = Decimal(text)
+    return int(exact) if exact == int(exact) and int(exact.as_tuple().exponent) <= 0 else number
 
 
 def _bytes_or_object(members: dict[str, Any]) -> Any:
@@ -75,11 +88,12 @@ def _array(content: bytes, path: Path) -> Array:
 
 def _pixels(content: bytes, path: Path, spec: TensorSpec) -> Array:
     """Neither scaled nor resized: only the model's author knows how that was done in training."""
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     try:
         image = Image.open(BytesIO(content))
         image.load()
+        ImageOps.exif_transpose(image, in_place=True)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         raise InvalidArgument(
             f"it takes {spec}, and {path} is not a whole image. Other numbers go in a .npy or .json file."

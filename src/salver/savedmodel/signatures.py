@@ -8,7 +8,8 @@ from salver.savedmodel.composites import specs_of
 from salver.savedmodel.specs import TensorSpec
 from salver.wire.proto.messages import SignatureDef, TensorProto
 
-GROUPS_FIELD = "input_groups"  # of a model's metadata, beside signature_def
+GROUPS_FIELD, FEATURES_FIELD = "input_groups", "features"  # of a model's metadata, beside signature_def
+FEATURES_HEADER = "salver-features"  # asks for the latter. TF Serving would refuse to be asked in the request itself
 DEFAULT_SIGNATURE = "serving_default"
 CLASSIFY_METHOD = "tensorflow/serving/classify"
 PREDICT_METHOD = "tensorflow/serving/predict"

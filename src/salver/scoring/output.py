@@ -3,9 +3,10 @@
 import os
 import pickle
 import secrets
+import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -30,11 +31,12 @@ def check_output(path: Path, source: Path, overwrite: bool) -> None:
         raise AlreadyExists(f"{path} exists. {'Pass --overwrite' if path.is_file() else 'Name a file'} instead.")
 
 
-def write_results(path: Path, chunks: Chunks, first_piece: Piece | None = None) -> None:
-    """Raises, and writes nothing, if no row was scored."""
+def write_results(path: Path, chunks: Chunks, first_piece: Piece, may_replace: Callable[[], bool]) -> None:
+    """Raises, and writes nothing, if no row was scored. `may_replace` is asked at the end, if a file is there then."""
     write = _writer_for(path, first_piece)
     try:
-        with _whole_or_absent(path) as stream, tempfile.TemporaryFile(dir=path.parent) as spool:
+        target = path.resolve()
+        with _whole_or_absent(target, may_replace) as stream, tempfile.TemporaryFile(dir=target.parent) as spool:
             write(stream, *_with_sample(iter(chunks), spool))
     except OSError as error:
         raise FailedPrecondition(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
@@ -54,18 +56,34 @@ def _writer_for(path: Path, piece: Piece | None = None) -> Writer:
 
 
 @contextmanager
-def _whole_or_absent(path: Path) -> Iterator[BinaryIO]:
+def _whole_or_absent(path: Path, may_replace: Callable[[], bool]) -> Iterator[BinaryIO]:
     """The draft is hidden and has another suffix, since SIGKILL leaves it behind."""
     draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with draft.open("xb") as stream:
+            _inherit(path, stream.fileno())
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
+        try:
+            path.touch(exist_ok=False)  # of two runs, only one gets the name
+        except FileExistsError:
+            if not may_replace():
+                raise AlreadyExists(f"{path} has appeared meanwhile. Name another file, or pass --overwrite.") from None
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _inherit(path: Path, descriptor: int) -> None:
+    """Before any result is written, so that none is ever more readable than the file that it replaces."""
+    with suppress(FileNotFoundError):
+        old = path.stat()
+        with suppress(PermissionError):
+            os.fchown(descriptor, -1, old.st_gid)
+            os.fchown(descriptor, old.st_uid, -1)
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
 def _with_sample(chunks: Iterator[Sequence[Result]], spool: BinaryIO) -> tuple[Result, Chunks]:

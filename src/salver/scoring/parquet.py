@@ -105,6 +105,8 @@ def _key_type(value: Any) -> Any:
 
 
 def _output_type(array: Array) -> Any:
+    if array.dtype == object and array.size and isinstance(array.flat[0], list):  # a ragged output of several levels
+        return pa.array([array.tolist()]).type
     kind = pa.from_numpy_dtype(array.dtype) if array.dtype != object else pa.binary()
     for _ in array.shape:
         kind = pa.list_(kind)

@@ -1,22 +1,33 @@
 """An input, cut into pieces that can be read independently: files, Parquet row groups, or runs of images."""
 
+import bz2
+import gzip
+import lzma
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import unquote
 
 from salver.errors import InvalidArgument, NotFound, listing
 from salver.savedmodel.reader import unreadable
+from salver.scoring.job import Cell, WholeCell
 
 SUFFIXES = {
     "csv": (".csv", ".tsv"),
     "jsonl": (".jsonl", ".ndjson"),
     "parquet": (".parquet", ".pq"),
     "tfrecord": (".tfrecord", ".tfrecords"),
-    "images": (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
+    "images": (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif", ".tif", ".tiff"),
 }
 _FORMATS = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
+DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _IMAGES_A_PIECE = 1024
+# Spark's unfinished work and its logs, and what an archive from macOS unpacks to.
+_NOT_DATA = ("_temporary", "_delta_log", "_spark_metadata", "__MACOSX", "__pycache__")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +38,18 @@ class Piece:
     folder: Path | None  # the input, if it is a folder
     row_group: int = 0
     rows_before: int = 0
+    number: int = 0  # among the pieces of its input
+    whole_partitions: frozenset[str] = frozenset()  # the names of those whose values are all whole numbers
+    chunks_done: int = 0  # by an earlier run
+
+    def partitions(self) -> dict[str, Cell | None]:
+        """The columns that folders such as `city=Oslo` stand for."""
+        folders = self.files[0].relative_to(self.folder).parts[:-1] if self.folder and self.format != "images" else ()
+        pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+        return {
+            name: None if value == _NULL_PARTITION else (WholeCell if name in self.whole_partitions else Cell)(value)
+            for name, value in pairs
+        }
 
     def place(self, file: Path) -> dict[str, str]:
         """A name can hold bytes that are not UTF-8, which no output format can."""
@@ -35,33 +58,52 @@ class Piece:
         return {"file": os.fsencode(name).decode(errors="backslashreplace")} if shown else {}
 
 
+class Dataset(NamedTuple):
+    pieces: list[Piece]
+    skipped: list[Path]  # what else is in its folder
+
+
 def format_of(path: Path) -> str | None:
     """`.gz` and a shard's number, as in `train.tfrecord-00000-of-00010`, are not part of the suffix."""
-    return _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix.partition("-")[0])
+    compressed = path.suffix.lower() in DECOMPRESSORS
+    return _FORMATS.get((Path(path.stem) if compressed else path).suffix.lower().partition("-")[0])
 
 
-def pieces_of(source: Path, chosen: str | None = None) -> list[Piece]:
+def dataset_at(source: Path, chosen: str | None = None) -> Dataset:
     """In the order of the files' names. `chosen` is the format, where the names do not tell it."""
     try:
-        folder = source if source.is_dir() else None
+        folder, skipped = source if source.is_dir() else None, list[Path]()
         if folder is None and not source.is_file():
             raise NotFound(f"There is no file or folder at {source}. Give a local path, not a pipe or a URI.")
-        files = sorted(_files_under(folder)) if folder else [source]
+        files = found = sorted(_files_under(folder, skipped)) if folder else [source]
         kind = chosen or _only_format(source, files)
         if folder is not None:
-            files = [file for file in files if format_of(file) == kind] or [f for f in files if not format_of(f)]
-        return list(_pieces(kind, files, folder))
+            files = [file for file in found if format_of(file) == kind] or [f for f in found if not format_of(f)]
+        return Dataset(_numbered([*_pieces(kind, files, folder)]), sorted({*skipped, *found} - {*files}))
     except OSError as error:
         raise unreadable(error) from None
 
 
-def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _files_under(folder: Path, skipped: list[Path], above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Spark leaves `_SUCCESS` beside its data, and macOS `._cat.jpg`."""
     if (real := folder.resolve()) in above:  # a link that leads back up would repeat every row
         return
     for path in folder.iterdir():
-        if not path.name.startswith(".") and (not path.name.startswith("_") or format_of(path)):
-            yield from _files_under(path, (*above, real)) if path.is_dir() else [path]
+        if path.name.startswith(".") or path.name in _NOT_DATA:
+            skipped.append(path)
+        elif path.is_dir():
+            yield from _files_under(path, skipped, (*above, real))
+        elif path.name.startswith("_") and not format_of(path):
+            skipped.append(path)
+        else:
+            yield path
+
+
+def _numbered(pieces: list[Piece]) -> list[Piece]:
+    values = {pair for piece in pieces for pair in piece.partitions().items()}
+    texts = {name for name, value in values if value is not None and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value)}
+    whole = frozenset(name for name, _ in values) - texts
+    return [replace(piece, number=number, whole_partitions=whole) for number, piece in enumerate(pieces)]
 
 
 def _only_format(source: Path, files: list[Path]) -> str:

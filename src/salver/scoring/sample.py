@@ -15,8 +15,8 @@ from salver.model.names import choose_signature
 from salver.savedmodel.signatures import Signature
 from salver.savedmodel.warmup import read_logs
 from salver.scoring.feeding import Feeder, features_of
-from salver.scoring.job import Job, Row
-from salver.scoring.pieces import pieces_of
+from salver.scoring.job import CsvOptions, Job, Row
+from salver.scoring.pieces import dataset_at
 from salver.scoring.readers import read_chunks
 from salver.servables.request_log_files import log_files_at
 
@@ -33,7 +33,7 @@ class Sample:
     signature: str | None = None  # of a dataset's rows. A log names its own, and this picks among them
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     format: str | None = None
-    delimiter: str | None = None
+    csv: CsvOptions = field(default_factory=CsvOptions)
 
     def requests(self, signatures: Mapping[str, Signature], traits: Mapping[str, GraphTraits]) -> Iterator[Request]:
         """Read as they are taken. Raises at the first that cannot be read, or if there are none."""
@@ -59,10 +59,10 @@ class Sample:
 
     def _rows(self, signatures: Mapping[str, Signature], traits: Mapping[str, GraphTraits]) -> Iterator[Request]:
         name = choose_signature(signatures, self.signature)
-        job = Job(Path(), EngineSettings(), columns=self.columns, delimiter=self.delimiter)
+        job = Job(Path(), EngineSettings(), columns=self.columns, csv=self.csv)
         feeder = Feeder(signatures[name], traits.get(name, GraphTraits()), (), job)
-        for piece in pieces_of(self.path.absolute(), self.format):
-            for chunk in read_chunks(piece, job):
+        for piece in dataset_at(self.path.absolute(), self.format).pieces:
+            for chunk in read_chunks(piece, job, feeder.columns):
                 if chunk.header is not None:
                     feeder.layout(tuple(chunk.header))
                 yield from (self._request(name, row, feeder) for row in chunk.rows)

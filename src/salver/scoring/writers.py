@@ -4,7 +4,8 @@ import base64
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, BinaryIO
 
 import ml_dtypes
@@ -15,6 +16,7 @@ from salver.scoring.job import Result
 from salver.wire.dtypes import Array
 
 ERROR_COLUMN = "error"
+_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?!(\d*\.?\d+([eE][-+]?\d+)?|Infinity|)\Z)")
 
 
 def output_columns(sample: Result) -> dict[str, str]:
@@ -53,11 +55,23 @@ def write_csv(stream: BinaryIO, sample: Result, chunks: Iterable[Sequence[Result
     text = io.TextIOWrapper(stream, "utf-8", "backslashreplace", newline="")
     try:
         writer = csv.writer(text, delimiter=delimiter)
-        writer.writerow([*sample.keys, *columns.values(), ERROR_COLUMN])
+        writer.writerow(map(_cell, [*sample.keys, *columns.values(), ERROR_COLUMN]))
+        single = columns.keys() - sample.of_any_length
         for results in chunks:
-            writer.writerows(map(as_text, _values(result, columns)) for result in results)
+            writer.writerows(map(_cell, _values(_unwrapped(result, single), columns)) for result in results)
     finally:
         text.detach()  # the stream is its opener's to close
+
+
+def _unwrapped(result: Result, aliases: Collection[str]) -> Result:
+    scalars = {alias: each[0, ...] for alias, each in result.outputs.items() if each.shape == (1,) and alias in aliases}
+    return result._replace(outputs={**result.outputs, **scalars}) if scalars else result
+
+
+def _cell(value: Any) -> str | None:
+    """A spreadsheet would run text that begins as a formula does. After an apostrophe, it does not."""
+    text = as_text(value)
+    return f"'{text}" if text and _FORMULA.match(text) else text
 
 
 def as_text(value: Any) -> str | None:

@@ -9,7 +9,7 @@ from salver.api.access import Access
 from salver.api.grpc.call import GrpcCall, Method, Parsed, parse
 from salver.api.settings import ApiSettings
 from salver.errors import InvalidArgument, TooLarge, clip
-from salver.savedmodel.signatures import GROUPS_FIELD
+from salver.savedmodel.signatures import FEATURES_HEADER
 from salver.servables import calls
 from salver.servables.catalog import Selector
 from salver.servables.reply_writing import written
@@ -116,9 +116,8 @@ class TfServingGrpc:
         servable = self._service.catalog.find(selector)
         spec = {"name": servable.name, "version": {"value": servable.version}}
         response = messages.GetModelMetadataResponse(model_spec=spec)
-        response.metadata["signature_def"].Pack(servable.model.signature_map)
-        if servable.model.groups.signature_def:
-            response.metadata[GROUPS_FIELD].Pack(servable.model.groups)
+        for field, signatures in servable.model.metadata(FEATURES_HEADER.encode() in call.headers).items():
+            response.metadata[field].Pack(signatures)
         return response.SerializeToString()
 
     async def _status(self, data: bytes, call: GrpcCall) -> bytes:

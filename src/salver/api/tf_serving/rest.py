@@ -16,7 +16,7 @@ from salver.api.settings import ApiSettings
 from salver.api.tf_serving.file_body import file_input, is_file
 from salver.errors import InvalidArgument, SalverError, clip
 from salver.model.composites import joined
-from salver.savedmodel.signatures import DEFAULT_SIGNATURE, GROUPS_FIELD
+from salver.savedmodel.signatures import DEFAULT_SIGNATURE, FEATURES_HEADER
 from salver.scheduling.jobs import Outputs
 from salver.servables.catalog import Selector
 from salver.servables.reply_writing import written
@@ -78,7 +78,7 @@ class TfServingRest:
         action, selector = _route_for(request.method, request.path)
         request.model = selector.name
         if request.method != "POST":
-            return self._describe(action, selector)
+            return self._describe(request, action, selector)
         request.api, deadline = action, None if self._timeout is None else monotonic() + self._timeout
         infer = self._predict if action == "predict" else self._run_examples
         if b"gzip" in request.headers.get(b"content-encoding", b"").lower():
@@ -155,18 +155,17 @@ class TfServingRest:
                 writing = written([values], json_replies.regress_reply, values)
         return Reply(200, self._headers, await writing)
 
-    async def _describe(self, action: str, selector: Selector) -> Reply:
-        return Reply(200, self._headers, orjson.dumps(await self._description(action, selector)))
+    async def _describe(self, request: RestRequest, action: str, selector: Selector) -> Reply:
+        return Reply(200, self._headers, orjson.dumps(await self._description(request, action, selector)))
 
-    async def _description(self, action: str, selector: Selector) -> object:
+    async def _description(self, request: RestRequest, action: str, selector: Selector) -> object:
         if action == "list":
             return {"models": self._service.catalog.names()}
         if action == "status":
             return json_replies.message_as_json(await self._service.status(selector))
         await self._service.catalog.reach(selector, None)
         servable = self._service.catalog.find(selector)
-        groups = {GROUPS_FIELD: servable.model.groups} if servable.model.groups.signature_def else {}
-        maps = {"signature_def": servable.model.signature_map, **groups}
+        maps = servable.model.metadata(FEATURES_HEADER.encode() in request.headers)
         return {
             "model_spec": {"name": servable.name, "signature_name": "", "version": str(servable.version)},
             "metadata": {field: json_replies.message_as_json(each) for field, each in maps.items()},

@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from salver.client.calls import Request
 from salver.errors import Code, InvalidArgument, clip
+from salver.model.examples import Features
 from salver.model.interface import Classifications
-from salver.savedmodel.signatures import Signature, callable_signatures
+from salver.savedmodel.signatures import FEATURES_FIELD, GROUPS_FIELD, Signature, callable_signatures
 from salver.wire.dtypes import Array
 from salver.wire.proto.messages import (
     GetModelStatusResponse,
@@ -55,14 +56,17 @@ class Metadata(NamedTuple):
     name: str
     version: int
     signatures: Mapping[str, Signature]
+    features: Mapping[str, Features]  # for the signatures of which the server says
 
     @classmethod
-    def from_protos(cls, model_spec: ModelSpec, signature_map: SignatureDefMap, groups: SignatureDefMap) -> Self:
-        return cls(
-            model_spec.name,
-            model_spec.version.value,
-            callable_signatures(signature_map.signature_def, groups.signature_def),
-        )
+    def from_protos(cls, model_spec: ModelSpec, field: Callable[[str], SignatureDefMap]) -> Self:
+        """`field` gives one that is absent as empty."""
+        saved, groups, parsed = (field(name).signature_def for name in ("signature_def", GROUPS_FIELD, FEATURES_FIELD))
+        features = {
+            name: Features({key: spec.dtype for key, spec in Signature.from_proto(each).flattened().inputs.items()})
+            for name, each in parsed.items()
+        }
+        return cls(model_spec.name, model_spec.version.value, callable_signatures(saved, groups), features)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,6 @@ from salver.client.calls import Request
 from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, Target, VersionStatus, version_statuses
 from salver.errors import error_for
 from salver.model.interface import Classifications
-from salver.savedmodel.signatures import GROUPS_FIELD
 from salver.wire.dtypes import BY_NUMPY, STRING, Array
 from salver.wire.proto import messages
 from salver.wire.proto.fields import field
@@ -85,8 +84,9 @@ def _input_field(examples: Examples) -> bytes:
 
 def _read_metadata(reply: bytes) -> Metadata:
     response = messages.GetModelMetadataResponse.FromString(reply)
-    fields = (response.metadata[name].value for name in ("signature_def", GROUPS_FIELD))
-    return Metadata.from_protos(response.model_spec, *map(messages.SignatureDefMap.FromString, fields))
+    return Metadata.from_protos(
+        response.model_spec, lambda name: messages.SignatureDefMap.FromString(response.metadata[name].value)
+    )
 
 
 def _read_answer(reply: bytes) -> Answer:

@@ -16,7 +16,7 @@ from salver.client.protocols.base import Answer, Examples, Metadata, Protocol, T
 from salver.client.protocols.json_values import example_json, parse_reply, tensor_from_json, tensor_json
 from salver.errors import InvalidArgument, Unimplemented, listing
 from salver.model.interface import Classifications
-from salver.savedmodel.signatures import GROUPS_FIELD, REGRESS_METHOD, Signature
+from salver.savedmodel.signatures import REGRESS_METHOD, Signature
 from salver.wire.dtypes import Array
 from salver.wire.json.document import is_b64
 from salver.wire.proto import messages
@@ -96,9 +96,9 @@ def _message(value: Any, kind: type[_Message]) -> _Message:
 
 def _read_metadata(reply: bytes) -> Metadata:
     body = parse_reply(reply)
-    signature_map = _message(body["metadata"]["signature_def"], messages.SignatureDefMap)
-    groups = _message(body["metadata"].get(GROUPS_FIELD, {}), messages.SignatureDefMap)
-    return Metadata.from_protos(_message(body["model_spec"], messages.ModelSpec), signature_map, groups)
+    fields = {"signature_def": body["metadata"]["signature_def"], **body["metadata"]}  # which must be there
+    spec = _message(body["model_spec"], messages.ModelSpec)
+    return Metadata.from_protos(spec, lambda name: _message(fields.get(name, {}), messages.SignatureDefMap))
 
 
 def _read_status(reply: bytes) -> list[VersionStatus]:
