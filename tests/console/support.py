@@ -13,6 +13,7 @@ from google.protobuf import text_format
 
 from salver.wire.proto.messages import ModelServerConfig
 
+POLL_SOONER = "{ const later = setTimeout; setTimeout = (run, ms) => later(run, Math.min(ms, 200)); }"
 TENSORFLOW_MODEL_SERVER = (
     Path(sys.executable).with_name("tensorflow_model_server"),
     "--host=127.0.0.1",

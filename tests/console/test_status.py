@@ -3,16 +3,24 @@
 import json
 import re
 import sys
-import threading
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.models import HOSTILE, write_not_a_number
-from tests.console.support import TENSORFLOW_MODEL_SERVER, model_config, press, run_copied, send, visit, watched
+from tests.console.proxy import Proxy
+from tests.console.support import (
+    POLL_SOONER,
+    TENSORFLOW_MODEL_SERVER,
+    model_config,
+    press,
+    run_copied,
+    send,
+    visit,
+    watched,
+)
 from tests.support.paths import ROOT
 from tests.support.server import Server, eventually
 from tests.support.tiny_models import write_scaler
@@ -44,7 +52,7 @@ def fleet(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tab(tab):
     """It polls sooner, since these tests wait for that."""
-    tab.add_init_script("{ const later = setTimeout; setTimeout = (run, ms) => later(run, Math.min(ms, 200)); }")
+    tab.add_init_script(POLL_SOONER)
     return tab
 
 
@@ -171,32 +179,12 @@ def test_load_errors_missing_models_and_a_server_that_stops(page, tmp_path):
 
 @pytest.fixture
 def proxy(showroom):
-    """It has the showroom under /behind/, and can be taken down."""
-
-    class Forward(BaseHTTPRequestHandler):
-        def do_GET(self):
-            if server.down or not self.path.startswith("/behind/"):
-                return self.send_error(502)
-            body = self.rfile.read(int(self.headers.get("content-length", 0)))
-            reply = showroom.http.request(self.command, self.path.removeprefix("/behind"), content=body)
-            self.send_response_only(reply.status_code)
-            for header in reply.headers.items():
-                self.send_header(*header)
-            self.send_header("connection", "close")
-            self.end_headers()
-            self.wfile.write(reply.content)
-
-        do_POST = do_GET
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
-        server.down = False
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server
-        server.shutdown()
+    with Proxy(showroom) as running:
+        yield running
 
 
 def test_it_works_under_a_prefix_and_recovers_from_an_outage(page, proxy, tmp_path):
-    visit(page, f"http://127.0.0.1:{proxy.server_port}/behind", "floats", "/try")
+    visit(page, proxy.url, "floats", "/try")
     page.locator("textarea").fill("[7]")
     proxy.down = True
     expect(page.locator("#outage")).to_contain_text("HTTP 502")
@@ -245,7 +233,7 @@ def test_the_manuals_example_with_batching_charts_rows(page):
 def test_rates_percentiles_and_margins_from_known_readings(page, showroom):
     script = """async () => {
       const { History, quantile } = await import("./console/status/history.js");
-      const { margin } = await import("./console/status/versions.js");
+      const { margin } = await import("./console/status/engines.js");
       const reading = (answered, failed, failures) => ({
         versions: [{ model: "m", version: "1", totals: { answered, failed, runs: 0, requests_run: 0, latencies: [] } }],
         failures: [{ model: "m", count: failures }],
@@ -262,7 +250,7 @@ def test_rates_percentiles_and_margins_from_known_readings(page, showroom):
     }"""
     page.goto(showroom.url)
     assert page.evaluate(script) == {
-        "flows": [[["1", 30, 2], [None, 0, 5]], [["1", 4, 0]]],  # the last reading follows a reset
+        "flows": [[["1", 30, 2], [None, 0, 5]], []],  # a total that falls is no traffic
         "quantiles": pytest.approx([1.625, 3.9]),
         "margins": ["2.7\xd7 TensorFlow's speed", "2.5\xd7 OpenVINO's speed", None, None],
     }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from salver.engines.plan import EngineChoice
 from salver.errors import NotFound, encodable
-from salver.servables.catalog import Canary, Catalog, HeldBack, Selector, State, Status
+from salver.servables.catalog import Canary, HeldBack, Selector, State, Status
 from salver.serving.peers import common_statuses
 from salver.serving.service import Service
 from salver.telemetry.prometheus import Labels
@@ -38,15 +38,21 @@ class WorkerView(NamedTuple):
 
     statuses: dict[int, Status]
     engines: dict[int, list[Engine]]
+    memory: dict[int, int]  # in bytes
 
 
-def worker_views(catalog: Catalog) -> dict[str, WorkerView]:
-    views = {name: WorkerView({}, {}) for name in catalog.labels}
+def worker_views(service: Service) -> dict[str, WorkerView]:
+    """Of the models that are not unloaded on purpose."""
+    catalog = service.catalog
+    views = {name: WorkerView({}, {}, {}) for name in catalog.labels.keys() - catalog.unloaded}
     for name, view in views.items():
         with suppress(NotFound):
-            view.statuses.update(catalog.statuses(Selector(name)))
+            for version, status in catalog.statuses(Selector(name)).items():
+                # The error of a version that is gone or superseded is history.
+                view.statuses[version] = status if service.manager.wants(name, version) else Status(status.state)
         for version, servable in catalog.ready(name).items():
             view.engines[version] = [Engine.of(*each) for each in servable.model.choices.items()]
+            view.memory[version] = servable.memory_bytes
     return views
 
 
@@ -54,15 +60,16 @@ def describe_model(
     name: str, service: Service, workers: Sequence[Mapping[str, WorkerView]], answered: Mapping[Labels, int]
 ) -> dict[str, Any]:
     """`answered` has each engine's share of the runs."""
-    catalog, views = service.catalog, [worker.get(name, WorkerView({}, {})) for worker in workers]
-    statuses, labels = common_statuses([view.statuses for view in views]), catalog.labels[name]
+    catalog, views = service.catalog, [worker[name] for worker in workers if name in worker]
+    statuses, labels = common_statuses([view.statuses for view in views] or [{}]), catalog.labels[name]
     canary = catalog.canaries.get(name)
     shares = _shares(statuses, labels, canary)
     ended = [version for version, status in statuses.items() if status.state is State.END]
     forgotten = set(ended[_MOST_ENDED:])
     return {
         "name": name,
-        "problem": "" if statuses else encodable(service.manager.problem(name)),
+        "problem": encodable(service.manager.problem(name)),
+        "unloaded": not views and ("on demand" if catalog.demand else "by hand"),
         "labels": [{"label": label, "version": str(version)} for label, version in sorted(labels.items())],
         "canary": canary and canary._asdict(),
         "versions": [
@@ -70,6 +77,7 @@ def describe_model(
                 "version": str(version),
                 "state": _state(status),
                 "error": encodable(str(status.error or "")),
+                "memory": sum(view.memory.get(version, 0) for view in views),
                 "share": shares.get(version, 0),
                 "engines": [
                     each | {"answered": answered.get((name, str(version), each["signature"], each["engine"]))}

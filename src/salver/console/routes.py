@@ -108,8 +108,8 @@ class Console:
             "can_promote": self._settings.admin_token is not None,
             "models": [describe_model(name, service, workers, answered) for name in sorted(service.catalog.labels)],
             "rollouts": list(map(message_as_json, self._rollouts.reports())),
-            "traffic": traffic(service.metrics, snapshot),
+            "traffic": traffic(service.metrics, snapshot, service.catalog.knows),
         }
 
     async def _worker_views(self) -> dict[str, WorkerView]:
-        return worker_views(self._service.catalog)
+        return worker_views(self._service)

@@ -19,7 +19,7 @@ _MNIST_PIXELS, _SMALLEST_SIDE = 784, 8
 
 
 def describe_signatures(model: LoadedModel) -> list[dict[str, Any]]:
-    return [_describe(name, signature, model.traits[name]) for name, signature in model.signatures.items()]
+    return [_describe(name, each.whole or each, model.traits[name]) for name, each in model.signatures.items()]
 
 
 def _describe(name: str, signature: Signature, traits: GraphTraits) -> dict[str, Any]:
@@ -34,11 +34,12 @@ def _describe(name: str, signature: Signature, traits: GraphTraits) -> dict[str,
     return {
         "name": name,
         "verb": verb,
+        "decodes_base64": traits.decodes_base64,
         "writes_state": traits.writes_state,
         "grpc_only": [
             alias
             for alias, spec in (*signature.inputs.items(), *signature.outputs.items())
-            if not (spec.name and _CARRIED_BY_JSON.fullmatch(spec.dtype))
+            if not ((spec.name or spec.parts) and _CARRIED_BY_JSON.fullmatch(spec.dtype))
         ],
         "inputs": [
             _tensor(alias, spec)
@@ -59,7 +60,7 @@ def _describe(name: str, signature: Signature, traits: GraphTraits) -> dict[str,
 
 
 def _tensor(alias: str, spec: TensorSpec) -> dict[str, Any]:
-    return {"name": alias, "dtype": spec.dtype, "shape": spec.shape}
+    return {"name": alias, "dtype": spec.dtype, "shape": spec.shape, "layout": spec.layout}
 
 
 def _likeliest(names: Collection[str], pattern: re.Pattern[str]) -> list[str]:
@@ -70,7 +71,7 @@ def _likeliest(names: Collection[str], pattern: re.Pattern[str]) -> list[str]:
 
 def pixel_layout(alias: str, spec: TensorSpec) -> dict[str, Any] | None:
     """For an input that looks like an image. `axes` spells its dims: N, H, W, C, and P for all the pixels in a row."""
-    if spec.shape is None or not re.fullmatch(r"b?float\d+|uint8|int(32|64)", spec.dtype):
+    if spec.shape is None or spec.layout or not re.fullmatch(r"b?float\d+|uint8|int(32|64)", spec.dtype):
         return None
     named = bool(_IMAGE_NAME.search(alias))
     match spec.shape:

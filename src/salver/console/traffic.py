@@ -1,12 +1,13 @@
 """The running totals behind the charts. The page turns the difference between two readings into rates."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from salver.engines.table import ENGINES
-from salver.telemetry.metrics import Metrics
-from salver.telemetry.prometheus import Family, Labels, Snapshot
+from salver.telemetry.metrics import ENDED, Metrics
+from salver.telemetry.prometheus import Family, Labels, Snapshot, combined
 
 
 @dataclass(slots=True)
@@ -33,9 +34,12 @@ def engine_shares(metrics: Metrics, snapshot: Snapshot) -> dict[Labels, int]:
     }
 
 
-def traffic(metrics: Metrics, snapshot: Snapshot) -> dict[str, Any]:
+def traffic(metrics: Metrics, snapshot: Snapshot, knows: Callable[[str], bool]) -> dict[str, Any]:
     def series(family: Family) -> dict[Labels, list[float]]:
-        return snapshot.get((family.name, family.kind), {})
+        key = family.name, family.kind
+        return combined({key: snapshot.get((name, family.kind), {})} for name in (family.name, family.name + ENDED))[
+            key
+        ]
 
     totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)
     for (name, version, status), (count,) in series(metrics.version_requests).items():
@@ -49,10 +53,11 @@ def traffic(metrics: Metrics, snapshot: Snapshot) -> dict[str, Any]:
         totals[name, version].runs += sum(counts)
         totals[name, version].requests_run += requests
 
-    failures: defaultdict[str, float] = defaultdict(float)  # these include requests that reached no version
+    # These include requests that reached no version. Those that reached no model are all under None.
+    failures = defaultdict[str | None, float](float, {None: series(metrics.shed_requests).get((), [0])[0]})
     for (name, status), (count,) in series(metrics.requests).items():
         if status != "OK":
-            failures[name] += count
+            failures[name if knows(name) else None] += count
     *batches, rows = series(metrics.batch_sizes).get((), [0])
     return {
         "bounds": [microseconds / 1000 for microseconds in metrics.version_time.bounds],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from salver.engines.backend import Backend, Threads
+from salver.engines.example_faults import wrong_count
 from salver.errors import InvalidArgument, SalverError, TooLarge, clip, listing
 from salver.graph.traits import GraphTraits
 from salver.savedmodel.signatures import Signature
@@ -122,6 +123,8 @@ class Plan:
                 )
         if found := _OUT_OF_MEMORY.search(str(error)):
             return TooLarge(f"The graph asked for more memory than there is ({found[1]}). Ask for less at once.")
+        if fault := wrong_count(str(error), self.traits.features, inputs.values()):
+            return InvalidArgument(f"{fault} The parser says: {error}")
         specs = self.signature.inputs
         misfits = [
             f"Input '{clip(alias)}' is {describe(inputs[alias])}, but the signature has {specs[alias]}."

@@ -118,6 +118,7 @@ class LoadedModel:
             bounded=all(self.traits[name].bounded for name in names),
             forgets=all(self.traits[name].forgets for name in names),
             parses_examples=any(self.traits[name].parses_examples for name in names),
+            features={key: spec for name in names for key, spec in self.traits[name].features.items()},
             writes_state=any(self.traits[name].writes_state for name in names),
         )
         first, choice = self.choices[names[0]], EngineChoice(self.format.runtime)

@@ -8,7 +8,7 @@ from salver.errors import InvalidArgument
 from salver.graph.bounds import is_bounded, is_open_ended
 from salver.graph.features import FeatureSpec, parsed_features
 from salver.graph.flat import FEED, FlatGraph, GraphIndex, Node
-from salver.graph.op_kinds import EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS, MATRIX_PRODUCTS
+from salver.graph.op_kinds import BASE64_DECODERS, EXAMPLE_PARSERS, HEAVY, IMAGE_DECODERS, MATRIX_PRODUCTS
 from salver.graph.parser_outputs import ParsedFeature, parser_outputs
 from salver.graph.rows.proof import keeps_rows_apart
 from salver.savedmodel.signatures import Signature
@@ -49,6 +49,7 @@ class GraphTraits:
     dense: bool = False  # has matrix products or convolutions
     streams_weights: bool = False  # has only the former, which read all their weights however few the rows
     decodes_images: bool = False
+    decodes_base64: bool = False
     calls_models: bool = False  # it is the user's own code, and gets only real requests, each in its caller's context
     runs_at_once: int = 0  # that are of use; 0 leaves that to the scheduler
     parses_examples: bool = True
@@ -84,6 +85,7 @@ def _traits(graph: FlatGraph, signature: Signature) -> GraphTraits:
         dense=any(node.op in HEAVY for node in graph.nodes),
         streams_weights=not ops.isdisjoint(MATRIX_PRODUCTS) and ops.isdisjoint(HEAVY - MATRIX_PRODUCTS),
         decodes_images=not ops.isdisjoint(IMAGE_DECODERS),
+        decodes_base64=not ops.isdisjoint(BASE64_DECODERS),
         parses_examples=not ops.isdisjoint(EXAMPLE_PARSERS),
         row_shapes={alias: feed.shape for alias, feed in graph.feeds.items()} if apart else None,
         needs={alias: _needed_inputs(index, signature, spec.name) for alias, spec in signature.outputs.items()},

@@ -87,6 +87,10 @@ class Service:
         label = name if name in self.catalog.labels else self._label_for(self.catalog.full_name(name))
         self.metrics.answered((label, version, api, entrypoint, code._name_), monotonic() - started)
 
+    def count_stray(self, name: str, entrypoint: str, code: Code) -> None:
+        """A failure that reached no handler, so its caller may have no token, and may not choose a label."""
+        self.metrics.answered((name if name in self.catalog.labels else "", None, "", entrypoint, code._name_), 0)
+
     def _label_for(self, name: str) -> str:
         return name if self.catalog.knows(name) else self.metrics.label_for_unknown(name)
 
@@ -161,4 +165,4 @@ class Service:
         metrics.output_changes.set_all((labels, change) for labels, change in changes if change is not None)
         metrics.pending_races.set_all((labels, 1) for labels, choice in choices if choice.racing)
         metrics.demotions.set_all((labels, 1) for labels, choice in choices if choice.demoted)
-        return {(family.name, family.kind): family.series for family in metrics.families}
+        return metrics.snapshot()

@@ -1,15 +1,17 @@
 """The server's series. Those that start with a colon are TF Serving's, to the letter. Times are microseconds."""
 
+from collections import OrderedDict
 from typing import TypeAlias
 
 from salver.errors import Code, clip
-from salver.telemetry.prometheus import Counter, Family, Gauge, Histogram, Recent
+from salver.telemetry.prometheus import Counter, Family, Gauge, Histogram, Recent, Snapshot, combined
 
 Answered: TypeAlias = tuple[str, int | None, str, str, str]  # model, version, API, entrypoint and status
 _SERVING, _TENSORFLOW = ":tensorflow:serving:", ":tensorflow:"
 _BATCHING, _LOADER = f"{_SERVING}batching_session:", f"{_TENSORFLOW}cc:saved_model:"
 _TIMES, _SIZES = (10, 1.8, 33), (1, 2, 14)
-_MAX_UNKNOWN_NAMES = 20
+_MAX_UNKNOWN_NAMES, _MAX_ENDED = 20, 256
+ENDED = " (ended)"  # after a family's name, in a snapshot
 
 
 class Metrics:
@@ -49,6 +51,8 @@ class Metrics:
         self.pending_races = Gauge("salver_engine_race_pending", *version)
         self.demotions = Gauge("salver_engine_demoted", *version)
 
+        # The last totals of versions that have ended, so that the console's sums never fall. No scrape shows them.
+        self._ended: OrderedDict[tuple[str, str], Snapshot] = OrderedDict()
         self._unknown_names: set[str] = set()
         self._answered = Recent[Answered](self._count_answered)
         self.answered = self._answered.note  # takes the seconds that it took
@@ -76,9 +80,18 @@ class Metrics:
             self._unknown_names.add(name)
         return name if name in self._unknown_names else "(other)"
 
+    def snapshot(self) -> Snapshot:
+        return combined(self._ended.values()) | {(family.name, family.kind): family.series for family in self.families}
+
     def forget_version(self, name: str, version: int) -> None:
-        for family in self.families:
-            family.forget(model_name=name, version=str(version))
+        dropped = {family: family.forget(model_name=name, version=str(version)) for family in self.families}
+        last = {
+            (each.name + ENDED, each.kind): dropped[each]
+            for each in (self.version_requests, self.version_time, self.run_requests)
+        }
+        self._ended[name, str(version)] = combined([self._ended.pop((name, str(version)), {}), last])
+        if len(self._ended) > _MAX_ENDED:
+            self._ended.popitem(last=False)
 
     def forget_model(self, name: str, base_path: str) -> None:
         """For one that stays in the config, and is no longer loaded."""

@@ -52,13 +52,12 @@ class Family:
         for values, (number,) in series.items():
             yield f"{self.name}{{{','.join(self._pairs(values))}}} {number:.15g}"
 
-    def forget(self, **wanted: str) -> None:
-        """Drop the series that have these label values."""
-        if wanted.keys() <= {*self.labels}:
-            chosen, series = itemgetter(*map(self.labels.index, wanted)), self.series
-            unwanted = itemgetter(*wanted)(wanted)
-            for values in [values for values in series if chosen(values) == unwanted]:
-                del series[values]
+    def forget(self, **wanted: str) -> dict[Labels, list[float]]:
+        """Drop the series that have these label values, and give them."""
+        if not wanted.keys() <= {*self.labels}:
+            return {}
+        chosen, unwanted, series = itemgetter(*map(self.labels.index, wanted)), itemgetter(*wanted)(wanted), self.series
+        return {values: series.pop(values) for values in [*series] if chosen(values) == unwanted}
 
     def _pairs(self, values: Labels) -> list[str]:
         return [f'{label}="{value.translate(_ESCAPES)}"' for label, value in zip(self.labels, values, strict=True)]

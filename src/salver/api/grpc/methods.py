@@ -13,6 +13,7 @@ from salver.serving.service import Service
 from salver.wire.limits import SizeLimit
 
 _PROBE_LIMIT = SizeLimit(4096, "for a health check.")
+_TURNED_AWAY = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNIMPLEMENTED)
 _OTHER_LIMIT = SizeLimit(4 << 20, "for a call that runs no model.")  # gRPC's own default
 
 
@@ -100,5 +101,7 @@ class GrpcMethods:
         self.ended += 1
         if (method := self.unary.get(call.path)) and method.counted_as:
             self._service.count(call.model, call.version, method.counted_as, "GRPC", started, code)
+        elif code in _TURNED_AWAY:
+            self._service.count_stray(call.model, "GRPC", code)
         if self.settings.access_log:
             log_access("grpc", call.path, call.model, started, code, call.peer)

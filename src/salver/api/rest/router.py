@@ -1,9 +1,11 @@
 """The REST port: a whole request in, a whole reply out. It does no I/O, so any HTTP server can carry it."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from time import monotonic
+from urllib.parse import unquote
 
 from salver.api.access import as_salver_error, authenticate, log_access
 from salver.api.rest.messages import INFERENCE_ROUTES, JSON, Reply, RestRequest, Section, cors_headers
@@ -15,6 +17,8 @@ from salver.serving.service import Service
 from salver.wire.json.replies import error_reply
 
 _INFERENCE_ENDINGS = tuple(INFERENCE_ROUTES)
+_MODEL_NAME = re.compile(rb"/v[12]/models/([^/:]+)", re.IGNORECASE)
+_NO_CALL = re.compile(rb"/(readyz|v2/health/|console/|favicon|apple-touch-icon)")  # a probe's request, or a browser's
 _POSTED_ENDINGS = (*_INFERENCE_ENDINGS, b"/v2/repository/index", b"/load")
 
 
@@ -92,6 +96,9 @@ class RestApi:
     def _record(self, request: RestRequest, started: float, code: Code) -> None:
         if request.model:
             self._service.count(request.model, request.version, request.api, "REST", started, code)
+        elif code is not Code.OK and not _NO_CALL.match(request.path):
+            named = _MODEL_NAME.match(request.path)
+            self._service.count_stray(unquote(named[1]) if named else "", "REST", code)
         if self.settings.access_log:
             method = f"{request.method} {request.path.decode(errors='replace')}"
             log_access("rest", method, request.model, started, code, request.peer)

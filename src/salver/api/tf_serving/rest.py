@@ -35,6 +35,7 @@ _PATHS = {
     "GET": re.compile(rf"{_MODEL}(?i:/(metadata))?"),
     "POST": re.compile(rf"{_MODEL}:(predict|classify|regress)"),
 }
+_VERSION_HEADER = b"salver-model-version"
 _LIST = re.compile(r"(?i:/v1/models)")
 _FORMS = "GET /v1/models/NAME, GET /v1/models/NAME/metadata, or POST /v1/models/NAME:predict (:classify, :regress)"
 _Infer: TypeAlias = Callable[[RestRequest, Selector, float | None], Awaitable[Reply]]
@@ -68,6 +69,7 @@ class TfServingRest:
     def __init__(self, service: Service, settings: ApiSettings) -> None:
         self._service, self._settings, self._timeout = service, settings, settings.rest_timeout
         self._headers = JSON + cors_headers(settings)
+        self._headers_of = lru_cache(256)(lambda version: (*self._headers, (_VERSION_HEADER, b"%d" % version)))
         self._max_filled = service.settings.engines.max_filled_bytes
         self._decode_pool = service.decode_pool
 
@@ -110,7 +112,7 @@ class TfServingRest:
         del parsed
         with servable:
             outputs = await servable.predict(signature, inputs, (), deadline)
-        return Reply(200, self._headers, await _reply(servable, signature, outputs, in_rows))
+        return Reply(200, self._headers_of(servable.version), await _reply(servable, signature, outputs, in_rows))
 
     async def _predict_on_file(self, request: RestRequest, selector: Selector, deadline: float | None) -> Reply:
         await self._service.catalog.reach(selector, deadline)
@@ -119,7 +121,7 @@ class TfServingRest:
             signature, inputs, is_batch = file_input(servable, request.body)
             outputs = await servable.predict(signature, inputs, (), deadline)
         in_rows = is_batch and all(each.shape[:1] == (1,) for each in outputs.values())
-        return Reply(200, self._headers, await _reply(servable, signature, outputs, in_rows))
+        return Reply(200, self._headers_of(servable.version), await _reply(servable, signature, outputs, in_rows))
 
     def _choose(self, request: RestRequest, selector: Selector, signature: str) -> tuple[Servable, str, Expected]:
         try:
@@ -153,7 +155,7 @@ class TfServingRest:
             else:
                 values = await servable.regress(signature, examples, deadline)
                 writing = written([values], json_replies.regress_reply, values)
-        return Reply(200, self._headers, await writing)
+        return Reply(200, self._headers_of(servable.version), await writing)
 
     async def _describe(self, request: RestRequest, action: str, selector: Selector) -> Reply:
         return Reply(200, self._headers, orjson.dumps(await self._description(request, action, selector)))

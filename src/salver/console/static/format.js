@@ -8,11 +8,9 @@ export const duration = (ms) => (ms >= 1000 ? `${amount(ms / 1000)} s` : `${amou
 export const percent = (share) => `${amount(share * 100)}%`;
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const typeOf = ({ dtype, shape }) => `${dtype}[${shape ? shape.join(",") : "any shape"}]`;
-
-export function precise(value) {
-  return typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(5))) : String(value);
-}
+export const megabytes = (bytes) => (bytes >= 1e9 ? `${amount(bytes / 1e9)} GB` : `${amount(bytes / 1e6)} MB`);
+export const typeOf = ({ dtype, shape, layout }) =>
+  `${layout ? `${layout} ` : ""}${dtype}[${shape ? shape.join(",") : "any shape"}]`;
 
 /** The middle goes, since a command's last arguments matter as much as its first. */
 export function clipped(text, most) {

@@ -41,7 +41,9 @@ function show() {
     document.title = route.model === null ? "Salver" : `${route.model} · Salver`;
   }
   navigation.show(
-    state.models.map((model) => ({ name: model.name, ...health(model) })),
+    state.models
+      .filter((model) => !model.unloaded || model.name === route.model)
+      .map((model) => ({ name: model.name, ...health(model) })),
     route.model,
   );
   about.show(state.release, state.workers, hasToken());

@@ -38,32 +38,40 @@ export function keepToken(value) {
   }
 }
 
-/** The reply's text. Throws a Refusal for an error's status, and a TypeError if nothing answered. */
+/** The reply's text and headers. Throws a Refusal for an error's status, and a TypeError if nothing answered. */
 async function call(path, options = {}, bearer = token) {
   const headers = bearer === null ? {} : { authorization: `Bearer ${bearer}` };
   if (options.body) headers["content-type"] = "application/json";
   const reply = await fetch(ROOT + path, { ...options, headers, redirect: "error" });
   const text = await reply.text();
   if (!reply.ok) throw new Refusal(reply.status, text);
-  return text;
+  return { text, headers: reply.headers };
 }
 
 export const explain = (error) => (error instanceof Refusal ? error.message : "The server is not answering.");
 
 export async function readState(bearer = token) {
-  return JSON.parse(await call("console/state.json", { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) }, bearer));
+  const { text } = await call("console/state.json", { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) }, bearer);
+  return JSON.parse(text);
 }
 
 export async function readSignatures(model, version) {
-  return JSON.parse(await call(`console/signatures/${version}/${encodeURIComponent(model)}.json`));
+  const path = `console/signatures/${version}/${encodeURIComponent(model)}.json`;
+  return JSON.parse((await call(path, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) })).text);
 }
+
+/** Any call on a model loads it, if that is done on demand. */
+export const load = (model) => call(`v1/models/${encodeURIComponent(model)}/metadata`);
 
 export function inferencePath({ model, version, label, verb }) {
   const choice = label ? `/labels/${encodeURIComponent(label)}` : version ? `/versions/${version}` : "";
   return `v1/models/${encodeURIComponent(model)}${choice}:${verb}`;
 }
 
-export const infer = (target, body) => call(inferencePath(target), { method: "POST", body });
+export async function infer(target, body, signal) {
+  const { text, headers } = await call(inferencePath(target), { method: "POST", body, signal });
+  return { text, version: headers.get("salver-model-version") };
+}
 
 export function promote(model, version, adminToken) {
   const path = `admin/v1/models/${encodeURIComponent(model)}/versions/${version}:promote`;

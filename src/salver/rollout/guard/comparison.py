@@ -1,14 +1,15 @@
 """The same requests run on two versions, and the report of how the new one did."""
 
 import asyncio
-import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from statistics import median
 from time import perf_counter
+from typing import NamedTuple
 
 from salver.engines.backend import Threads
 from salver.engines.plan import FLOAT32_PRECISION, Plan, Tensors
@@ -26,12 +27,17 @@ from salver.wire.proto.tensors import from_proto
 
 _RUN_SECONDS = 30.0  # for a graph with loops
 _STUCK_SECONDS = 300.0  # for all the runs of one request, since not every run can be stopped
+_COLD_SHOWS_SECONDS = 0.02  # in a run that is shorter
 _NOISE_SECONDS = 0.001  # a smaller difference is never a slowdown
 # An error tells its caller what to do. An operator, who reads it here, has sent nothing.
 _CALLERS_ADVICE = re.compile(
     r" (Send it in that shape|Ask for less at once|Call it through predict)\."
     r"|: name another, or call it through predict"
 )
+
+
+def timestamp() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 async def compare(old: LoadedModel, new: LoadedModel, requests: Iterable[Recorded], limits: Limits) -> RolloutReport:
@@ -56,6 +62,12 @@ class _Record:
     seconds: list[tuple[float, float]] = field(default_factory=list)  # the old version's and the new one's
 
 
+class _Answer(NamedTuple):
+    outputs: Tensors
+    seconds: float
+    run: Callable[[], Tensors]  # again
+
+
 class _Comparison:
     def __init__(self, old: LoadedModel, new: LoadedModel, limits: Limits) -> None:
         self._old, self._new, self._limits = old, new, limits
@@ -75,23 +87,22 @@ class _Comparison:
                 self._replayable[usage] = self._check(usage)
             if inputs is None or not self._replayable[usage]:
                 return
-            expected, old_seconds = self._timed(self._old, usage, inputs)
+            old = self._answered(self._old, usage, inputs)
         except SalverError:
             self._left_out += inputs is not None
             return
         record = self._records[usage.signature]
         record.replayed += 1
         try:
-            outputs, new_seconds = self._timed(self._new, usage, inputs)
+            new = self._answered(self._new, usage, inputs)
+            record.seconds.append(self._best_times(usage, old, new))
         except DeadlineExceeded:
             raise
         except SalverError as error:
             record.failures, record.first_failure = record.failures + 1, record.first_failure or str(error)
             return
-        self._warm.add(usage)
-        record.seconds.append((old_seconds, new_seconds))
-        for alias, array in expected.items():
-            record.tallies[alias].add(array, outputs[alias])
+        for alias, array in old.outputs.items():
+            record.tallies[alias].add(array, new.outputs[alias])
 
     def _check(self, usage: Usage) -> bool:
         """Whether to replay such requests. Raises if the old version cannot be called so either."""
@@ -113,25 +124,30 @@ class _Comparison:
     def _repeatable(self, name: str) -> bool:
         return self._old.traits[name].pure and self._new.traits[name].pure
 
-    def _timed(self, model: LoadedModel, usage: Usage, inputs: Tensors) -> tuple[Tensors, float]:
+    def _answered(self, model: LoadedModel, usage: Usage, inputs: Tensors) -> _Answer:
         """Timed on TensorFlow in both versions, since only the old one can have won its race yet."""
         name = usage.signature
         plan = model.plan(name, inputs, outputs_of(usage, model))
         feeds = {a: inputs[a] if a in inputs else from_proto(plan.signature.defaults[a]) for a in plan.inputs}
         one_core = all(each.traits[name].bounded and not each.on_gpu for each in (self._old, self._new))
-        best = math.inf
-        for _ in range(3 if self._limits.slowdown else 1 if usage in self._warm else 2):
-            started = perf_counter()
-            outputs = plan.run_reference(feeds, Threads.ONE if one_core else Threads.POOL, _RUN_SECONDS)
-            best = min(best, perf_counter() - started)
+        run = partial(plan.run_reference, feeds, Threads.ONE if one_core else Threads.POOL, _RUN_SECONDS)
+        outputs, seconds = _timed(run)
         if plan.choice.precision != FLOAT32_PRECISION:
             outputs = _at_its_precision(plan, feeds)
         if usage.api != "Predict":
             (read_classes if usage.api == "Classify" else read_values)(outputs, len(inputs[EXAMPLES_INPUT]))
-        return outputs, best
+        return _Answer(outputs, seconds, run)
+
+    def _best_times(self, usage: Usage, old: _Answer, new: _Answer) -> tuple[float, float]:
+        """Whichever runs first finds the thread and the caches cold, so they run again in turns while that shows."""
+        before, after = old.seconds, new.seconds
+        for _ in range(2 if self._limits.slowdown or after < _COLD_SHOWS_SECONDS else usage not in self._warm):
+            before, after = min(before, _timed(old.run)[1]), min(after, _timed(new.run)[1])
+        self._warm.add(usage)
+        return before, after
 
     def report(self, *more_problems: str) -> RolloutReport:
-        report = RolloutReport(time=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", notes=dict.fromkeys(self._notes))
+        report = RolloutReport(time=timestamp(), notes=dict.fromkeys(self._notes))
         report.problems.extend(dict.fromkeys([*self._breaks, *more_problems]))
         for name, record in sorted(self._records.items()):
             report.replayed += record.replayed
@@ -165,6 +181,11 @@ class _Comparison:
                     f"signature {clip(name)} takes {new * 1000:.2f} ms instead of {old * 1000:.2f}, "
                     f"over the limit of {limits.slowdown:g} times"
                 )
+
+
+def _timed(run: Callable[[], Tensors]) -> tuple[Tensors, float]:
+    started = perf_counter()
+    return run(), perf_counter() - started
 
 
 def _at_its_precision(plan: Plan, feeds: Tensors) -> dict[str, Array]:

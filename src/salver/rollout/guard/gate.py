@@ -13,7 +13,7 @@ from salver.errors import AlreadyExists, FailedPrecondition, SalverError, clip
 from salver.lifecycle.gate import Candidate
 from salver.log import log
 from salver.rollout.guard import holds
-from salver.rollout.guard.comparison import compare
+from salver.rollout.guard.comparison import compare, timestamp
 from salver.rollout.guard.traffic import MAX_BYTES, MAX_REQUESTS, Recorded, Sample, from_exchange, from_log
 from salver.rollout.settings import Limits
 from salver.savedmodel.warmup import warmup_logs
@@ -84,7 +84,7 @@ class Guard:
                 raise FailedPrecondition(f"{title} is not being held back. {self._advice(name)}")
             report = RolloutReport.FromString(self._verdicts[key].report.SerializeToString())
             if report.outcome == report.HELD:
-                report.outcome = report.PROMOTED
+                report.outcome, report.time = report.PROMOTED, timestamp()
                 await self._announce(self._verdicts[key].fingerprint, report)
         while True:
             state, error = common_statuses(await service.peers.ask("statuses", Selector(name, version)))[version]

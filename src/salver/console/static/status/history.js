@@ -3,8 +3,8 @@
 export const KEPT_MS = 10 * 60_000;
 const COUNTS = ["answered", "failed", "runs", "requests_run"];
 
-/** A total that fell has been reset, so all of it is new. */
-const growth = (now, before = 0) => (now >= before ? now - before : now);
+/** A total falls when a worker forgets an old part of it, which is no new traffic. */
+const growth = (now, before = 0) => Math.max(0, now - before);
 const keyOf = ({ model, version }) => `${version}/${model}`;
 
 export class History {
@@ -40,7 +40,7 @@ function flowsBetween(before, now) {
     const counts = Object.fromEntries(COUNTS.map((name) => [name, growth(totals[name], old?.[name])]));
     return { model, version, ...counts, latencies: totals.latencies.map((n, i) => growth(n, old?.latencies[i])) };
   });
-  // A request with a bad body, or an unknown model or label, fails before any version has it.
+  // A request with a bad body, token or label fails before any version has it. An unknown model is null.
   const failures = new Map(before.failures.map(({ model, count }) => [model, count]));
   const strays = now.failures.map(({ model, count }) => {
     const placed = total(flows.filter((flow) => flow.model === model)).failed;

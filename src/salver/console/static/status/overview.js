@@ -6,27 +6,36 @@ import { modelLink } from "../routes.js";
 import { badge, health, servingVersions, usualVersion } from "./health.js";
 import { rolloutsCard } from "./rollouts.js";
 import { trafficCharts } from "./traffic.js";
-import { answeredShare, chip, engineName, margin } from "./versions.js";
+import { answeredShare, engineName, margin, precision } from "./engines.js";
+import { chip, memory } from "./versions.js";
 
-const COLUMNS = ["Model", "State", "Serving", "Engine", ""];
+const COLUMNS = ["Model", "State", "Serving", "Engine", "Memory", ""];
 const MOST_REPORTS = 5;
 
 export function overviewPage() {
-  const summary = region(h("p.muted"), (serving, all) => `${serving} of ${plural(all, "model")} serving`);
+  const summary = region(h("p.muted"), (serving, all, unloaded) => [
+    `${serving} of ${plural(all, "model")} serving`,
+    unloaded > 0 && `, ${unloaded.toLocaleString("en")} not loaded`,
+  ]);
   const charts = trafficCharts();
   const models = region(h("div"), modelsCard);
+  const unloaded = region(h("div"), unloadedCard);
   const rollouts = region(h("div"), rolloutsCard);
   const heading = h("header.page", h("div.title", h("h1", "Overview"), summary.node));
   return {
-    node: h("div.stack", heading, charts.node, models.node, rollouts.node),
+    node: h("div.stack", heading, charts.node, models.node, unloaded.node, rollouts.node),
     show(state, history) {
       const serving = state.models.filter((model) => servingVersions(model).length);
-      summary.show(serving.length, state.models.length);
+      const names = state.models.filter((model) => model.unloaded).map((model) => model.name);
+      summary.show(serving.length, state.models.length, names.length);
       charts.show(
         history,
         serving.map((model) => model.name),
       );
-      models.show(state.models);
+      models.show(state.models.filter((model) => !model.unloaded));
+      unloaded.show(names);
+      models.node.hidden = names.length > 0 && names.length === state.models.length;
+      unloaded.node.hidden = !names.length;
       rollouts.show(state.rollouts.slice(0, MOST_REPORTS), true);
     },
   };
@@ -35,6 +44,11 @@ export function overviewPage() {
 function modelsCard(models) {
   if (!models.length) return card("Models", null, empty("No models", "The server's config names none."));
   return card("Models", null, table(COLUMNS, models.map(modelRows)));
+}
+
+function unloadedCard(names) {
+  const links = names.map((name) => h("a", { href: modelLink(name) }, h("bdi", name)));
+  return card("Not loaded", null, h("div.body.chips.spaced.unloaded", links));
 }
 
 function modelRows(model) {
@@ -56,12 +70,14 @@ function modelRows(model) {
       h(
         "div.engine",
         engineName(route.engine),
+        route.precision !== "float32" && precision(route),
         route.engine === "openvino" && h("span.lead.good", margin(route)),
         answeredShare(route),
       ),
+    memory(serving),
     serving.length > 0 &&
       h("a.try", { href: modelLink(model.name, "try"), "aria-label": `Try ${model.name}` }, "Try it"),
   ];
-  const reason = model.problem || model.versions[0]?.error; // it has neither until its store has answered
+  const { reason } = health(model);
   return h("tbody", row(COLUMNS, cells), reason && h("tr.reason", h("td.muted", { colspan: COLUMNS.length }, reason)));
 }

@@ -54,10 +54,12 @@ export function trafficCharts(model = null) {
       colour: colours.get(key),
       sums: sums((flow) => keyOf(flow) === key),
     }));
-    const isOther = (flow) => !keys.includes(keyOf(flow));
-    if (flows.some(isOther)) {
-      const name = flows.filter(isOther).every((flow) => keyOf(flow) === null) ? "no version" : "others";
-      groups.push({ name, colour: NEUTRAL, sums: sums(isOther) });
+    const isOther = (flow) => keyOf(flow) !== null && !keys.includes(keyOf(flow));
+    const isStray = (flow) => keyOf(flow) === null;
+    if (flows.some(isOther)) groups.push({ name: "others", colour: NEUTRAL, sums: sums(isOther) });
+    if (flows.some(isStray)) {
+      const name = model === null ? "no known model" : "no version";
+      groups.push({ name, colour: NEUTRAL, dashed: true, sums: sums(isStray) });
     }
 
     const everything = sums(() => true);

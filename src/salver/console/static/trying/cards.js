@@ -41,12 +41,15 @@ export function replyCard() {
     mode.node,
     copyButton("Copy the reply", () => text),
   );
-  const node = card("Reply", [status, tools], body);
+  const [waiting, staleness] = [h("span"), h("p.staleness", { role: "status" })];
+  const node = card("Reply", [status, waiting, tools], staleness, body);
   node.classList.add("reply");
 
   function say(state, content) {
     node.removeAttribute("aria-busy");
-    tools.hidden = true;
+    node.classList.toggle("used", Boolean(state));
+    tools.hidden = waiting.hidden = true;
+    fill(staleness);
     fill(status, state);
     fill(body, content);
   }
@@ -57,9 +60,16 @@ export function replyCard() {
       choices = {};
       say("", empty("Nothing sent yet", "Edit the example if you like, then send it."));
     },
-    wait: () => node.setAttribute("aria-busy", "true"),
+    /** An earlier result stays in place, so that bars do not flicker while the user draws. */
+    wait(cancel) {
+      if (tools.hidden) say("Waiting…", empty("Waiting for the reply", "The call has been sent."));
+      node.setAttribute("aria-busy", "true");
+      fill(status, "Waiting…");
+      fill(waiting, button("Cancel", cancel)).hidden = false;
+    },
+    markStale: (reason) => fill(staleness, node.classList.contains("used") && reason),
     fail: (state, message) => say(state, notice("bad", { role: "alert" }, message)),
-    show(replyText, milliseconds, signature, picture) {
+    show({ text: replyText, version }, milliseconds, signature, picture) {
       const json = () =>
         h(
           "pre",
@@ -74,7 +84,7 @@ export function replyCard() {
         }
       }
       [views, text] = [{ Result: result, JSON: json }, replyText];
-      say(`${duration(milliseconds)} round trip`, views[mode.value]());
+      say(`${version ? `From v${version}` : "Answered"} in ${duration(milliseconds)}`, views[mode.value]());
       tools.hidden = false;
     },
   };

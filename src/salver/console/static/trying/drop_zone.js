@@ -2,6 +2,14 @@
 
 import { button, fill, h } from "../dom.js";
 
+const takers = new WeakMap();
+
+// Wherever the focus is, a pasted image goes to the zone that has it, or else to the first that can be seen.
+document.addEventListener("paste", ({ clipboardData, target }) => {
+  const zone = target.closest?.(".drop") ?? [...document.querySelectorAll(".drop")].find((each) => each.offsetParent);
+  takers.get(zone)?.(clipboardData.files[0]);
+});
+
 /** A place to drop or paste a file, with a button to choose one. `take(file)` rejects if it cannot read it. */
 export function dropZone(name, preview, hint, take, ...buttons) {
   const problem = h("p.problem", { role: "alert" });
@@ -29,7 +37,6 @@ export function dropZone(name, preview, hint, take, ...buttons) {
     ondragover: () => hover(true),
     ondragleave: () => hover(false),
     ondrop: (event) => (hover(false), accept(event.dataTransfer.files[0])),
-    onpaste: (event) => accept(event.clipboardData.files[0]),
   };
   const actions = h(
     "div.actions",
@@ -37,5 +44,6 @@ export function dropZone(name, preview, hint, take, ...buttons) {
     buttons,
   );
   const zone = h("div.drop", attributes, preview, h("p.muted", hint), actions, chooser, problem);
+  takers.set(zone, accept);
   return zone;
 }

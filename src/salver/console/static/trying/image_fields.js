@@ -1,5 +1,4 @@
 // Editors for images. Each has a node, `read()` for its value, and `picture()` for what the model is given.
-// They call `changed(true)` when there is a new picture that is worth sending at once.
 
 import { button, fill, h, labelled, select } from "../dom.js";
 import { dropZone } from "./drop_zone.js";
@@ -11,8 +10,8 @@ const PREVIEW_SIDE = 640;
 const LARGEST_SKETCH = 64;
 const LIMITS = [224, 512, 800, 1333].map((side) => [side, `${side} px`]);
 
-/** For a string that the graph decodes. The file is sent as it is. */
-export function fileEditor(name, shape, changed) {
+/** For a string that the graph decodes. The file is sent as it is, or as the URL-safe base64 that the graph reads. */
+export function fileEditor(name, shape, asBase64, edits) {
   let picture = landscape();
   let b64 = picture.toDataURL("image/jpeg").split(",")[1];
   const preview = h("div.preview", shrunk(picture, PREVIEW_SIDE));
@@ -21,10 +20,11 @@ export function fileEditor(name, shape, changed) {
     picture = await createImageBitmap(withoutExif(bytes));
     b64 = toBase64(bytes);
     fill(preview, shrunk(picture, PREVIEW_SIDE));
-    changed(true);
+    edits.worthSending();
   }
   const node = dropZone(name, preview, "Drop or paste an image here. The file is sent as it is.", take);
-  return { node, read: () => nested(shape, () => ({ b64 })), picture: () => picture };
+  const element = () => (asBase64 ? b64.replaceAll("+", "-").replaceAll("/", "_") : { b64 });
+  return { node, read: () => nested(shape, element), picture: () => picture };
 }
 
 function scaleChoice({ dtype, pixels }, preferred, onchange) {
@@ -35,17 +35,17 @@ function scaleChoice({ dtype, pixels }, preferred, onchange) {
   return select("Pixel values", choices, choices.some(([name]) => name === preferred) ? preferred : "none", onchange);
 }
 
-export function pixelsEditor(input, preferredScale, changed) {
+export function pixelsEditor(input, preferredScale, edits) {
   const { width, height, channels } = input.pixels;
   const small = [width, height].every((side) => side > 0 && side <= LARGEST_SKETCH);
-  return channels === 1 && small ? sketchEditor(input, changed) : photoEditor(input, preferredScale, changed);
+  return channels === 1 && small ? sketchEditor(input, edits) : photoEditor(input, preferredScale, edits);
 }
 
-function photoEditor(input, preferredScale, changed) {
+function photoEditor(input, preferredScale, edits) {
   const { width, height } = input.pixels;
   const anySize = width < 0 && height < 0;
   const preview = h("div.preview");
-  const scale = scaleChoice(input, preferredScale, () => changed(true));
+  const scale = scaleChoice(input, preferredScale, () => edits.worthSending());
   const size = anySize ? select("Longest side", LIMITS, 512, update) : select("Resize", FITS, "stretch", update);
   let source = landscape();
 
@@ -62,7 +62,7 @@ function photoEditor(input, preferredScale, changed) {
   }
   function update() {
     fill(preview, picture());
-    changed(true);
+    edits.worthSending();
   }
   async function take(file) {
     source = await createImageBitmap(file);
@@ -75,7 +75,7 @@ function photoEditor(input, preferredScale, changed) {
   return { node, read: () => toTensor(picture(), input, scale.value), picture };
 }
 
-function sketchEditor(input, changed) {
+function sketchEditor(input, edits) {
   const { width, height } = input.pixels;
   const pad = sketchPad(update);
   const thumbnail = h("div.thumbnail");
@@ -91,19 +91,20 @@ function sketchEditor(input, changed) {
   );
   const picture = () => resized(placing.value === "centred" ? centred(pad.canvas) : pad.canvas, width, height);
 
-  function update(event, worthSending = true) {
-    fill(thumbnail, picture(), h("small", `${width} × ${height}, as sent`));
-    changed(worthSending);
+  const redraw = () => fill(thumbnail, picture(), h("small", `${width} × ${height}, as sent`));
+  function update() {
+    redraw();
+    edits.worthSending();
   }
   async function take(file) {
     pad.load(await createImageBitmap(file));
     update();
   }
 
-  update(null, false);
+  redraw();
   const buttons = [
     button("Invert", () => (pad.invert(), update())),
-    button("Clear", () => (pad.clear(), update(null, false))),
+    button("Clear", () => (pad.clear(), redraw(), edits.cleared())),
   ];
   const zone = dropZone(
     input.name,

@@ -1,18 +1,19 @@
 // A reply, shown in the way that suits it.
 
 import { h } from "../dom.js";
-import { clipped, precise, typeOf } from "../format.js";
+import { clipped, typeOf } from "../format.js";
 import { detectionView, findDetections } from "./detections.js";
 import { isBytes, isRecord, pretty } from "./json.js";
-import { scoreBars } from "./scores.js";
+import { isDistribution, scoreBars } from "./scores.js";
 import { isFloat, shapeOf } from "./tensors.js";
 
 const MOST_ROWS = 4;
 const MOST_CHARACTERS = 2000;
 const SCORE_NAME = /score|prob|logit|softmax|confidence/i;
+const LABEL_NAME = /label|class|categor/i;
 
 const labelText = (label) => (isBytes(label) ? `base64 ${label.b64}` : label);
-const figure = (value) => h("p.figure", h("strong", h("bdi", clipped(precise(value), 200))));
+const figure = (value) => h("p.figure", h("strong", h("bdi", clipped(String(value), 200))));
 
 function rows(list, draw) {
   const shown = list
@@ -50,15 +51,16 @@ export function resultView(reply, signature, picture, choices) {
     const others = rest.length > 0 && h("details", h("summary", "Other outputs"), h("div.fields", rest));
     return h("div.fields", detectionView(detections, picture, choices), others);
   }
-  const scored = outputs.filter((output) => holdsScores(output, outputs));
-  const labels = scored.map((output) => labelsFor(output, outputs));
-  const rest = outputs.filter((output) => !scored.includes(output) && !labels.includes(output));
-  const bars = scored.map((output, index) =>
+  const scored = outputs
+    .filter((output) => holdsScores(output, outputs))
+    .map((output) => ({ output, labels: labelsFor(output, outputs) }))
+    .sort((a, b) => Boolean(b.labels) - Boolean(a.labels));
+  const rest = outputs.filter((each) => !scored.some(({ output, labels }) => each === output || each === labels));
+  const bars = scored.map(({ output, labels }) =>
     section(
       output,
-      rows(output.value, (row, at) =>
-        scoreBars(row, labels[index]?.value[at].map(labelText), /logit/i.test(output.name)),
-      ),
+      rows(output.value, (row, at) => scoreBars(row, labels?.value[at].map(labelText), output.name)),
+      labels,
     ),
   );
   return h(
@@ -70,32 +72,31 @@ export function resultView(reply, signature, picture, choices) {
 
 function labelsFor(scores, outputs) {
   const fitting = outputs.filter(
-    ({ dtype, value }) => dtype === "string" && String(shapeOf(value)) === String(shapeOf(scores.value)),
+    ({ value, layout }) => !layout && String(shapeOf(value)) === String(shapeOf(scores.value)),
   );
   // With --top_k, an export's `scores` and `labels` are reordered together, and its raw output is not.
-  const paired = outputs.some(({ name }) => name === "scores") && scores.name !== "scores";
-  return paired ? undefined : fitting[0];
+  const isRaw = outputs.some(({ name }) => name === "scores") && scores.name !== "scores";
+  return (
+    fitting.find(({ name }) => name === `${scores.name}_keys`) ?? // of an ONNX map
+    fitting.find(({ name, dtype }) => dtype === "string" && LABEL_NAME.test(name) && !isRaw)
+  );
 }
 
 function holdsScores(output, outputs) {
   const shape = shapeOf(output.value);
-  if (!isFloat(output.dtype) || shape.length !== 2 || !shape[1]) return false;
-  if (labelsFor(output, outputs)) return true;
-  const isDistribution = (row) =>
-    row.every((each) => each >= 0) && Math.abs(row.reduce((sum, each) => sum + Number(each), 0) - 1) < 0.01;
+  if (!isFloat(output.dtype) || output.layout || shape.length !== 2 || !shape[1]) return false;
+  if (labelsFor(output, outputs) && (shape[1] > 1 || output.name === "scores")) return true;
   return shape[1] > 1 && (SCORE_NAME.test(output.name) || output.value.every(isDistribution));
 }
 
-function values({ value }) {
-  const [only] = shapeOf(value).every((size) => size === 1) ? [value].flat(Infinity) : [];
+function values({ value, layout }) {
+  const [only] = !layout && shapeOf(value).every((size) => size === 1) ? [value].flat(Infinity) : [];
   const isShort = only !== undefined && !isBytes(only) && only !== "" && String(only).length <= 40;
   return isShort ? figure(only) : h("pre", { tabindex: 0 }, clipped(pretty(value), MOST_CHARACTERS));
 }
 
-function section({ name, dtype, value }, body) {
-  return h(
-    "div.field.output",
-    h("header", h("strong", h("bdi", name)), h("code", typeOf({ dtype, shape: shapeOf(value) }))),
-    body,
-  );
+function section(output, body, labels) {
+  const type = typeOf(output.layout ? output : { ...output, shape: shapeOf(output.value) });
+  const source = labels && h("small", "named by ", h("bdi", labels.name));
+  return h("div.field.output", h("header", h("strong", h("bdi", output.name)), h("code", type), source), body);
 }

@@ -1,30 +1,36 @@
 // Scores as bars.
 
 import { h } from "../dom.js";
-import { plural, precise } from "../format.js";
+import { plural } from "../format.js";
 
 const MOST_BARS = 10;
 
 function softmax(logits) {
   const highest = logits.reduce((a, b) => Math.max(a, b));
   const powers = logits.map((logit) => Math.exp(logit - highest));
-  const sum = powers.reduce((a, b) => a + b);
-  return powers.map((power) => power / sum);
+  const total = sum(powers);
+  return powers.map((power) => power / total);
 }
 
+const sum = (scores) => scores.reduce((total, each) => total + Number(each), 0);
 const areShares = (scores) => scores.every((score) => score >= 0 && score <= 1.0001);
-const asPercent = (share) => `${(share * 100).toFixed(1)}%`;
+export const isDistribution = (scores) => scores.length > 1 && areShares(scores) && Math.abs(sum(scores) - 1) < 0.002;
+const asPercent = (share) => (share > 0.9995 && share < 1 ? ">99.9%" : `${(share * 100).toFixed(1)}%`);
 
-/** A few classes keep the model's order, so that bars stay put between calls. Of many, the best are shown. */
-export function scoreBars(scores, labels, areLogits = false) {
-  const squashed = areLogits && scores.every(Number.isFinite);
-  const shares = squashed ? softmax(scores) : areShares(scores) ? scores : null;
+/**
+ * A few classes keep the model's order, so that bars stay put between calls. Of many, the best are shown. Scores are
+ * percentages only if they sum to 1, or the output's `name` says that they are probabilities or logits.
+ */
+export function scoreBars(scores, labels, name = "") {
+  const squashed = /logit/i.test(name) && scores.length > 1 && scores.every(Number.isFinite);
+  const areProbabilities = isDistribution(scores) || (/prob|softmax|sigmoid/i.test(name) && areShares(scores));
+  const shares = squashed ? softmax(scores) : areProbabilities ? scores : null;
   const largest = scores.filter(Number.isFinite).reduce((most, score) => Math.max(most, Math.abs(score)), 0) || 1;
   const classes = scores.map((score, index) => ({
-    label: labels?.[index] || String(index),
+    label: String(labels?.[index] ?? "") || String(index),
     score,
     length: shares ? shares[index] : Number.isFinite(score) ? Math.abs(score) / largest : 0,
-    text: shares ? asPercent(shares[index]) : precise(score),
+    text: shares ? asPercent(shares[index]) : String(score),
   }));
   const ranked = classes.filter((each) => !Number.isNaN(each.score)).sort((a, b) => b.score - a.score);
   const [best] = ranked;

@@ -44,14 +44,15 @@ export function sketchPad(onstroke) {
   }
 
   canvas.addEventListener("pointerdown", (event) => {
+    if (event.button !== 0 || event.ctrlKey) return; // on a Mac, Control and a click opens the menu
     if (isExample) clear();
     canvas.setPointerCapture(event.pointerId);
     drawTo(event);
   });
   canvas.addEventListener("pointermove", (event) => last && drawTo(event));
   canvas.addEventListener("lostpointercapture", () => {
+    if (last) onstroke();
     last = null;
-    onstroke();
   });
   pen.fillRect(0, 0, SIDE, SIDE);
   pen.stroke(new Path2D(SEVEN));

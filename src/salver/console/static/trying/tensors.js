@@ -31,6 +31,18 @@ export function sample({ name, dtype }, shape) {
   return nested(shape, () => (dtype === "string" ? "text" : dtype === "bool" ? false : /mask/i.test(name) ? 1 : 0));
 }
 
+/** Two rows where the batch is free, of which the first is the shorter. */
+export function unevenSample(input) {
+  const [rows, ...rest] = input.shape ?? [-1, -1];
+  const size = (stated, free) => (stated < 0 ? free : input.layout === "sparse" ? Math.min(stated, free) : stated);
+  const row = (length) =>
+    sample(
+      input,
+      rest.map((stated) => size(stated, length)),
+    );
+  return Array.from({ length: rows < 0 ? 2 : rows }, (_, index) => row(1 + (index % 2)));
+}
+
 export function toBase64(bytes) {
   let text = "";
   for (let at = 0; at < bytes.length; at += 0x8000) text += String.fromCharCode(...bytes.subarray(at, at + 0x8000));
