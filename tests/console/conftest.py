@@ -71,7 +71,9 @@ def firefox_tab(playwright):
     return page
 
 
-@pytest.fixture(scope="module", params=["tab", "firefox_tab"], ids=["chromium", "firefox"])
+@pytest.fixture(
+    scope="module", params=["tab", pytest.param("firefox_tab", marks=pytest.mark.slow)], ids=["chromium", "firefox"]
+)
 def any_tab(request):
     (page := request.getfixturevalue(request.param)).add_init_script(POLL_SOONER)
     return page

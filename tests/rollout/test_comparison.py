@@ -120,7 +120,7 @@ def test_the_limit_on_change(report, limit, problems):
 
 @pytest.mark.parametrize(("old", "new", "held"), [(0.01, 0.03, True), (0.01, 0.015, False), (0.0001, 0.0009, False)])
 def test_the_limit_on_time(report, monkeypatch, old, new, held):
-    readings = iter([0, old] * 3 + [0, new] * 3)
+    readings = iter([0, old, 0, new] * 3)
     monkeypatch.setattr(comparison, "perf_counter", lambda: next(readings))
     found = report(requests=REQUESTS[:1], limits=Limits(slowdown=2))
     slow = "signature serving_default takes 30.00 ms instead of 10.00, over the limit of 2 times"

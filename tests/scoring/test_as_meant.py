@@ -61,6 +61,7 @@ def column(rows, name):
         "id|x\na|1.5\nid|x\nb|1234",
         "id\tx\na\t1,5\n\ufeffid\tx\nb\t1.234",
         "id;x\na;1.5\nb;1234.0",
+        "id , x\na  , 1.5\nb  , 1234\nTotal,1235.5\n",
     ],
 )
 def test_a_spreadsheets_file_gives_the_clean_files_rows(score, doubler, content):
@@ -127,6 +128,11 @@ def test_a_name_matches_however_it_is_spelt_and_a_default_is_never_silent(score,
     assert "no column for tags got the model's default" in score.said
     score.rows(models / "shop", "a.csv", "--input=tags=")
     assert "default" not in score.said
+
+
+def test_a_missing_number_takes_the_default_and_quoted_spaces_stay(score, models):
+    rows = score.rows(models / "shop", score.file("a.csv", 'city,unit_count\nOslo ,NA\n"NA ",\\N \n'))
+    assert [(row["where"], row["n"]) for row in rows] == [("Oslo", -1), ("NA ", -1)]
 
 
 def test_a_mistyped_column_is_named(score, models):

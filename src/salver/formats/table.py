@@ -33,7 +33,7 @@ _FOLDERS = tuple(name for each in FORMATS for name in (*each.weights, *each.asse
 _CONTENT = (*_FIXED_GRAPHS, *(f"{name}/" for name in _FOLDERS))
 # What a load can read. Anything else in a version's folder is neither watched nor fetched.
 MODEL_FILES, MODEL_FOLDERS = (
-    (*_FIXED_GRAPHS, "fingerprint.pb", "batching_params.pbtxt"),
+    (*_FIXED_GRAPHS, "fingerprint.pb", "keras_metadata.pb", "batching_params.pbtxt"),
     (*(name for name in _FOLDERS if "/" not in name), "assets.extra"),
 )
 _EXPORTABLE = (".h5", ".hdf5", ".keras", ".meta", ".pb", ".onnx")

@@ -12,7 +12,7 @@ from salver.savedmodel.specs import TensorSpec
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d{1,20}", re.ASCII)
-_BOOLEANS = {"true": True, "false": False}
+_WORDS = {"true": True, "false": False, **dict.fromkeys(("", "na", "n/a", "#n/a", "null", "\\n"))}
 _QUOTED = r"""b?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _QUOTED_LIST = re.compile(rf"\[\s*+(?:{_QUOTED}\s*+,?\s*+)*+\]")  # as Python or NumPy prints one
 _SHOWN_SHORTENED = 1e11  # from here on, a spreadsheet writes six digits and an exponent
@@ -28,7 +28,7 @@ def row_size(spec: TensorSpec) -> int | None:
 
 
 def cell_value(cell: str, column: str, spec: TensorSpec) -> Any:
-    """None for an empty cell of a numeric input."""
+    """None for a number that is missing."""
     text = cell.strip()
     if spec.dtype == "string":
         is_list = text[:1] + text[-1:] == "[]" and (spec.shape is None or row_size(spec) != 1)
@@ -37,8 +37,8 @@ def cell_value(cell: str, column: str, spec: TensorSpec) -> Any:
         return int(text) if _INTEGER.fullmatch(text) else _whole(text, column) if "int" in spec.dtype else float(text)
     if text.startswith("["):
         return parse_json(text, f"Column '{clip(column)}'")
-    if not text or text.lower() in _BOOLEANS:
-        return _BOOLEANS.get(text.lower())
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
     raise InvalidArgument(
         f"Column '{clip(column)}' has '{clip(text, 40)}', which is not a number such as 1234.5, nor a JSON list."
     )

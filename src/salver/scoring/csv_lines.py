@@ -52,9 +52,16 @@ def lines_of(text: Iterable[str], dialect: Dialect, path: Path, first: int) -> I
         except csv.Error as error:
             cells, fault = [], f"Line {first} is not valid CSV: {error}."
         if fault is None and (len(taken) == 1 or dialect.quotes):
-            yield _checked(Line(first, cells, None, len(taken) > 1))
+            yield _checked(Line(first, _trimmed(cells, "".join(taken), dialect), None, len(taken) > 1))
         else:
             yield from map(_checked, _with_a_quote(Line(first, cells, fault, len(taken) > 1), taken, dialect, path))
+
+
+def _trimmed(cells: list[str], text: str, dialect: Dialect) -> list[str]:
+    """The reader skips the spaces before a cell. Those after it are padding too, unless they are inside its quotes."""
+    if f" {dialect.delimiter}" not in text and not text.rstrip("\r\n").endswith(" "):
+        return cells
+    return [cell if '"{}"'.format(cell.replace('"', '""')) in text else cell.rstrip(" ") for cell in cells]
 
 
 def _with_a_quote(record: Line, taken: Sequence[str], dialect: Dialect, path: Path) -> list[Line]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TextIO
 
@@ -19,6 +19,7 @@ from salver.scoring.job import Cell, CsvOptions, Record
 
 _DELIMITERS, _NO_DELIMITER = ",;\t|", "\x1f"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _TITLE_LINES, _TITLE_CHARACTERS, _SURVEYED_ROWS = 30, 1 << 20, 100_000
 
 
@@ -50,13 +51,21 @@ class CsvTable:
             raise InvalidArgument(f"The header of {self._path} repeats {listing(repeated)}. Give each column one name.")
 
     def records(self, text: TextIO) -> Iterator[Record]:
+        for line, following in pairwise(chain(self._rows(text), [None])):
+            assert line is not None
+            if following is None and len(line.cells) > 1 and _TOTAL.fullmatch(next(filter(None, line.cells), "")):
+                self._notes["Rows of totals skipped"] += 1
+            else:
+                self._notes["Rows that span several lines"] += line.spans
+                yield self._record(line)
+
+    def _rows(self, text: TextIO) -> Iterator[Line]:
         for line in self._lines(text):
             if self._is_header(line.cells):
                 self._notes["Repeated headers skipped"] += 1
             # A line with nothing in it is a row only where one empty cell can be.
             elif line.problem or any(map(str.strip, line.cells)) or (line.cells and len(self.header) == 1):
-                self._notes["Rows that span several lines"] += line.spans
-                yield self._record(line)
+                yield line
 
     def _lines(self, text: TextIO) -> Iterator[Line]:
         return lines_of(islice(text, self._skipped, None), self._dialect, self._path, self._skipped + 1)
@@ -125,14 +134,14 @@ def _first_lines(text: TextIO) -> list[str]:
 
 def _header(start: list[str], delimiters: str, columns: Columns, skips_one: bool) -> tuple[int, str, list[str]]:
     """The lines up to its end, its delimiter and its names. Of rows that fit alike, the first and the widest wins."""
-    candidates = [*chain.from_iterable(_rows(start, each, skips_one) for each in dict.fromkeys(delimiters))]
+    candidates = [*chain.from_iterable(_candidates(start, each, skips_one) for each in dict.fromkeys(delimiters))]
     return max(
         candidates, default=(0, delimiters[0], []),
         key=lambda row: (found := columns.recognized(row[2]), -row[0], 0 if found else len(row[2])),
     )  # fmt: skip
 
 
-def _rows(start: list[str], delimiter: str, skips_one: bool) -> Iterator[tuple[int, str, list[str]]]:
+def _candidates(start: list[str], delimiter: str, skips_one: bool) -> Iterator[tuple[int, str, list[str]]]:
     lines = iter(enumerate(start[skips_one:], 1 + skips_one))
     last = 0
 

@@ -32,6 +32,8 @@ class GrpcTransport:
         try:
             reply: bytes = self._channel.unary_unary(request.path)(request.body, request.timeout, self._metadata)
         except grpc.RpcError as error:
+            if _broke(error):
+                self._channel = _open(grpc, self._endpoint)
             raise _translated(error, self._endpoint) from None
         return reply
 
@@ -49,6 +51,8 @@ class AsyncGrpcTransport:
         try:
             reply: bytes = await method(request.body, timeout=request.timeout, metadata=self._metadata)
         except grpc.RpcError as error:
+            if _broke(error):
+                self._channel = _open(grpc.aio, self._endpoint)
             raise _translated(error, self._endpoint) from None
         return reply
 
@@ -61,6 +65,12 @@ def _open(api: Any, endpoint: Endpoint) -> Any:
         return api.insecure_channel(endpoint.address, _OPTIONS)
     files = map(endpoint.pem, (endpoint.ca_cert, endpoint.client_key, endpoint.client_cert))
     return api.secure_channel(endpoint.address, grpc.ssl_channel_credentials(*files), _OPTIONS)
+
+
+def _broke(error: Any) -> bool:
+    """The connection has. Its channel learns that a moment later, and meanwhile fails calls as if they were sent."""
+    details = error.details() or ""
+    return error.code().name == "UNAVAILABLE" and bool(_HUNG_UP.search(details)) and not _NOT_CONNECTED.match(details)
 
 
 def _translated(error: Any, endpoint: Endpoint) -> SalverError:
