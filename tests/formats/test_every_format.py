@@ -129,6 +129,19 @@ def test_show_run_score_and_load(models, name, kind, tmp_path, capsys):
         assert_answer(model.predict([kind.value])[kind.output], kind, 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "library"), [("onnx", "ONNX Runtime"), ("python", "Python"), ("text", "ONNX Runtime")]
+)
+def test_commands_for_savedmodels_name_the_format_that_they_were_given(models, name, library, tmp_path, capsys):
+    base = str(models / name)
+    assert main(["tune", base]) == 0
+    assert f"It stays on {library}: " in (report := capsys.readouterr().out) and "oneDNN" not in report
+    (sample := tmp_path / "in.csv").write_text("x\n1\n")
+    for arguments in ["quantize", base, f"--sample={sample}", "--precision=int8"], ["show", "--dir", base, "--all"]:
+        assert main(arguments) == 1
+        assert f"in the {name} format, and this command reads only savedmodels" in capsys.readouterr().err.lower()
+
+
 @every_format
 def test_a_version_is_swapped_in_and_rolled_back(server, models, name, kind, tmp_path):
     kind.write(tmp_path / "5", 5)

@@ -54,4 +54,4 @@ def test_a_made_up_format_is_found_awaited_and_run(tmp_path, monkeypatch):
     with salver.load(tmp_path, engine="auto") as model:
         np.testing.assert_array_equal(model.predict([1, 2])["y"], [3, 6])
         assert model._loaded.choices["scale"].engine == "numpy"
-        assert reason_not_to_race(model._loaded, "scale") == "it is a factor model"
+        assert reason_not_to_race(model._loaded, "scale") == "the factor format has one engine"

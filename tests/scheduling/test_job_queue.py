@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from salver.errors import Unavailable
 from salver.graph.traits import GraphTraits
 from salver.scheduling.admission import Backlog, Claim, QueueLimits
+from salver.scheduling.batcher import next_batch
+from salver.scheduling.batching_rules import BatchingRules
 from salver.scheduling.job_queue import JobQueue
 from salver.scheduling.jobs import Group, Job, Shape
 
@@ -130,3 +132,25 @@ def test_slow_texts_of_one_length_share_a_run_though_others_came_between(streams
     for name in "abaabaaa":
         queue.join(Job(name, shapes[name], deadline, 0, None, None, shapes[name].group), Claim(shapes[name].pace, 1), 0)
     assert ["".join(job.inputs for job in batch) for batch in iter(lambda: queue.take(1, 0), [])] == batches
+
+
+@pytest.mark.parametrize(
+    ("accelerated", "streams_weights", "seconds", "rules", "size"),
+    [
+        (True, False, 0.05, {}, 1),
+        (True, False, 0.01, {}, 2),
+        (True, False, 0.001, {}, 4),
+        (False, False, 0.05, {}, 4),  # as on a GPU
+        (True, True, 0.05, {}, 4),
+        (True, False, 0.05, {"timeout": 0.002}, 4),
+        (True, False, 0.05, {"allowed_sizes": (2, 4)}, 4),
+    ],
+)
+def test_an_accelerators_batches_are_short_unless_the_rules_ask_for_more(
+    accelerated, streams_weights, seconds, rules, size
+):
+    choice = SimpleNamespace(accelerator=object() if accelerated else None)
+    plan = SimpleNamespace(choice=choice, traits=GraphTraits(streams_weights=streams_weights))
+    group = Group(BatchingRules(4, 4, **rules), proven=True)
+    jobs = [Job({}, Shape(plan, 1, group, seconds=seconds), None, 0, None, None, group) for _ in range(6)]
+    assert next_batch(jobs) == jobs[:size]

@@ -23,7 +23,7 @@ TOO_QUICK = "its runs are too short for another engine to gain anything"
 def reason_not_to_race(model: LoadedModel, name: str) -> str | None:
     traits = model.traits[name]
     if model.session is None:
-        return f"it is a {model.format.name} model"
+        return f"the {model.format.name} format has one engine"
     if model.on_gpu:
         return "it runs on a GPU"
     if not traits.pure:

@@ -21,6 +21,7 @@ from salver.formats.loaded import LoadedModel, open_model
 
 @dataclass(frozen=True, slots=True)
 class Tuning:
+    library: str  # that holds the model
     verdicts: dict[str, Verdict]  # for every signature; one that was not raced has only a note
     onednn_speedups: dict[str, float]  # of TensorFlow with it, over TensorFlow without
     onednn: bool  # whether servers on this machine will use it
@@ -36,7 +37,7 @@ def tune(folder: Path, settings: EngineSettings, read_sample: Callable[[LoadedMo
     model.close()
     use_onednn = fixed or "0"
     if not raced:
-        return Tuning(notes, {}, (fixed or onednn.measured_choice()) == "1")
+        return Tuning(model.format.library, notes, {}, (fixed or onednn.measured_choice()) == "1")
     try:
         started = monotonic()
         verdicts, speedups = _race(folder, settings, raced, use_onednn), {}
@@ -46,7 +47,7 @@ def tune(folder: Path, settings: EngineSettings, read_sample: Callable[[LoadedMo
             verdicts = _race(folder, settings, raced, use_onednn) if use_onednn == "1" else verdicts
     except (SalverError, OSError) as error:
         verdicts, speedups = {name: Verdict(note=f"it could not be raced: {error}") for name in raced}, {}
-    return Tuning(notes | verdicts, speedups, use_onednn == "1")
+    return Tuning(model.format.library, notes | verdicts, speedups, use_onednn == "1")
 
 
 def _race(

@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> int:
         _EPILOG,
     )
     add = parser.add_argument
-    add("old", type=Path, metavar="OLD", help="a SavedModel, or a base path for its latest version")
+    add("old", type=Path, metavar="OLD", help="a model's folder, or a base path for its latest version")
     add("new", type=Path, metavar="NEW", help="likewise")
     add("--requests", type=Path, nargs="+", action="extend", metavar="LOG",
         help="a request log's prefix, folder or files; default: the warm-up file of OLD")  # fmt: skip

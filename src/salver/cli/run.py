@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
         _EXAMPLES,
     )
     add = parser.add_argument
-    add("path", metavar="PATH", help="a SavedModel, or a base path of versions")
+    add("path", metavar="PATH", help="a model's folder, or a base path of versions")
     add_inference_arguments(parser)
     add("--engine", choices=("tensorflow", *ENGINES), default="tensorflow", help="default: tensorflow")
     add_loading_arguments(parser)

@@ -99,7 +99,7 @@ def _say(*lines: str) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("salver score MODEL INPUT OUTPUT [options]", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a SavedModel, or a base path of versions")
+    add("model", type=Path, metavar="MODEL", help="a model's folder, or a base path of versions")
     add("source", type=Path, metavar="INPUT", help="Parquet, CSV, JSON Lines, TFRecords or images: a file or a folder")
     add("output", type=Path, metavar="OUTPUT", help="a .jsonl, .csv, .tsv or .parquet file")
     add("--key", type=comma_list, action="extend", default=[], metavar="COLUMNS", help="copy these to the output")

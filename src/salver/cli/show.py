@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         _EXAMPLES,
     )
     add = parser.add_argument
-    add("source", nargs="?", metavar="PATH | ADDRESS", help="a SavedModel or a base path; or host:port or a URL")
+    add("source", nargs="?", metavar="PATH | ADDRESS", help="a model or a base path; or host:port or a URL")
     add("model", nargs="?", metavar="MODEL", help="its name on the server")
     add("--version", type=int, metavar="N", help="default: the latest")
     add("--signature", metavar="NAME", help="the one to write sample calls for")

@@ -48,10 +48,11 @@ def main(argv: Sequence[str]) -> int:
     with Console(stderr=True).status("Racing the engines"):
         tuning = tune(find_model(arguments.path).absolute(), settings, partial(_first_requests, arguments))
     for name, verdict in tuning.verdicts.items():
-        print(clip(name), *(f"  {line}" for line in _report(verdict)), sep="\n")
+        print(clip(name), *(f"  {line}" for line in _report(verdict, tuning.library)), sep="\n")
         if name in tuning.onednn_speedups:
             print(f"  With oneDNN, TensorFlow runs at {tuning.onednn_speedups[name]:.2f} times this speed.")
-    print(f"oneDNN will be {'on' if tuning.onednn else 'off'}.")
+    if tuning.library == "TensorFlow":
+        print(f"oneDNN will be {'on' if tuning.onednn else 'off'}.")
     return 0
 
 
@@ -69,7 +70,7 @@ def _first_requests(arguments: argparse.Namespace, model: "LoadedModel") -> dict
     return found
 
 
-def _report(verdict: "Verdict") -> list[str]:
+def _report(verdict: "Verdict", library: str) -> list[str]:
     lines = [f"{'engine':12}{'threads':14}{'ms':>10}{'CPU ms':>10}  serves"] if verdict.timings else []
     for timing in verdict.timings:
         wins = [
@@ -81,7 +82,7 @@ def _report(verdict: "Verdict") -> list[str]:
         lines.append("Timed on the sample:" if verdict.on_requests else "Timed on this, for want of a --sample:")
         lines += [f"  {clip(shapes, 300)}" for shapes in verdict.shapes]
     if verdict.note:
-        lines.append(f"It stays on TensorFlow: {verdict.note}.")
+        lines.append(f"It stays on {library}: {verdict.note}.")
     elif verdict.layout is not None:
         title = ENGINES[verdict.challenger].title
         lines.append(f"{title}'s times are for the whole signature: it runs the dense core, and TensorFlow the rest.")

@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from salver.errors import NotFound
+from salver.errors import FailedPrecondition, NotFound, SalverError
 from salver.formats.savedmodel.format import SavedModelFormat
-from salver.formats.table import holds_model, no_model_error
+from salver.formats.table import FORMATS, holds_model, no_model_error
 from salver.savedmodel.reader import GRAPH_FILES
 from salver.savedmodel.versions import folders_in, versions_in
 
@@ -50,5 +50,15 @@ def find_saved_model(path: Path, version: int | None = None) -> Path:
     folder = find_model(path, version)
     with suppress(OSError):  # reading it will say why
         if not SavedModelFormat().recognizes(folder):
-            raise no_model_error(folder)
+            raise _other_format_error(folder)
     return folder
+
+
+def _other_format_error(folder: Path) -> SalverError:
+    for each in FORMATS:
+        if not each.hint and each.recognizes(folder):
+            return FailedPrecondition(
+                f"{folder} is in the {each.name} format, and this command reads only SavedModels. "
+                "`salver show`, `run`, `score` and `serve` take it as it is."
+            )
+    return no_model_error(folder)

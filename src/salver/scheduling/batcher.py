@@ -28,16 +28,22 @@ def next_batch(jobs: Iterable[Job], most: int = 0) -> list[Job]:
         group = job.group
         if group is None or (batch and group is not batch[0].group):
             return batch or [job]
-        if group.rules is None:
-            seconds += job.shape.seconds
+        seconds += job.shape.seconds
+        if (rules := group.rules) is None:
             fits = seconds < LONGEST_MERGED_RUN and len(batch) < most
         else:
             rows += job.shape.rows
-            fits = rows <= group.rules.max_run_rows
+            fits = rows <= rules.max_run_rows and (seconds < LONGEST_MERGED_RUN or _may_run_long(job, rules))
         if batch and not fits:
             break
         batch.append(job)
     return batch
+
+
+def _may_run_long(job: Job, rules: BatchingRules) -> bool:
+    """An accelerator compiles for each size of batch, and gains nothing from a long one. Rules may still ask for it."""
+    plan = job.shape.plan
+    return plan.choice.accelerator is None or plan.traits.streams_weights or not rules.runs_at_once(job.shape.rows)
 
 
 def next_of_a_kind(jobs: Iterable[Job], most: int, now: float) -> list[Job]:
