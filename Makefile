@@ -18,7 +18,7 @@ endif
 test: $(VENV)/.dev lint docs  ## The linters and the manual's site, then the tests.
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-test-slow: $(VENV)/.dev build/retinanet build/huggingface  ## Tests that install packages, download models or use Firefox.
+test-slow: $(VENV)/.dev build/retinanet build/huggingface  ## Tests that install, download, inject faults or take long.
 	$(BIN)/pytest -m slow --ignore=tests/cluster
 
 # Some of Ray's ports open on every interface, so its tests get a network of their own. Linux only.

@@ -71,6 +71,7 @@ def test_the_example_of_the_python_api():
     exec(program, {})
 
 
+@pytest.mark.slow
 def test_the_example_of_a_python_step():
     assert blocks("python-steps.md")[0][1] in Path("examples/churn/model.py").read_text()
     [churn] = json.loads(run_page("python-steps.md")[-1])["predictions"]
@@ -82,6 +83,7 @@ def test_the_example_of_onnx():
     assert row["species"] == row["output_probability_keys"][0] == "setosa" and row["output_probability"][0] > 0.9
 
 
+@pytest.mark.slow
 def test_the_example_of_quantize_and_bench():
     shell(blocks("index.md")[-1][1])
     exec(blocks("precision.md")[0][1], {})

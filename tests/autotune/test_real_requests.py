@@ -57,6 +57,7 @@ def verdicts_in(cache):
     return json.loads(file.read_text())
 
 
+@pytest.mark.slow
 def test_a_race_says_that_it_is_pending_gets_a_fair_share_and_is_repeated_on_real_requests(text_model, cache):
     with Server(text_model, "--model_name=m") as server:
         assert server.metrics()[PENDING % "serving_default"] == 1 and PENDING % "wide" not in server.metrics()

@@ -33,6 +33,7 @@ def test_only_the_protocol_in_use_is_imported(server, address, library):
     assert output_of(sys.executable, "-c", program, getattr(server, address)) == f"(1, 10)\n{library}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", [f"{TENSORFLOW}; import salver", f"import salver; salver.Client; {TENSORFLOW}"])
 def test_beside_tensorflow_and_its_serving_api(server, imports):
     program = f"import sys; {imports}\n{MIXED}"

@@ -22,6 +22,8 @@ from tests.support.paths import DIGITS, LEGACY
 from tests.support.server import Server, eventually
 from tests.support.tiny_models import remove_at_once, write_accumulator, write_scaler
 
+pytestmark = pytest.mark.slow
+
 STEP = """class Model:
     inputs, outputs = {"x": "float32[-1]"}, {"y": "float32[-1]"}
     def predict(self, inputs):

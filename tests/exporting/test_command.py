@@ -35,6 +35,7 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_manuals_first_command_prints_what_it_says_and_none_of_tensorflows_noise(checkout):
     env = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     command = [sys.executable, "-m", *shlex.split(blocks("sh")[0])]

@@ -89,6 +89,7 @@ STEPS = (
 )
 
 
+@pytest.mark.slow
 def test_a_killed_export_leaves_no_version_and_its_remains_go_in_time(tmp_path):
     subprocess.run([sys.executable, "-c", KILLED_AT_EACH_STEP, tmp_path, *STEPS], cwd=ROOT, check=True)
     assert versions_in(tmp_path) == {}

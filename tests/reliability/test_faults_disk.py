@@ -26,6 +26,7 @@ def fill(disk):
         (disk / "filler").write_bytes(bytes(9 << 20))
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_records_and_speed_but_no_request(tmp_path):
     (tmp_path / "disk").mkdir()
     if not shutil.which("unshare") or subprocess.run([*ON_A_SMALL_DISK, "true"], cwd=tmp_path).returncode:

@@ -26,6 +26,8 @@ from tests.support.server import SALVER_SERVE, Server, eventually
 from tests.support.service import config, config_text, entry
 from tests.support.tiny_models import copy_at_once, write_scaler
 
+pytestmark = pytest.mark.slow
+
 DATA = "variables/variables.data-00000-of-00001"
 FILES = {"graph": "saved_model.pb", "index": "variables/variables.index", "data": DATA, "warmup": WARMUP_FILE}
 DAMAGES = {

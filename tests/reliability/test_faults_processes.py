@@ -43,7 +43,10 @@ from tests.support.tiny_models import (
     write_scaler,
 )
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, and Linux's way to share a port")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, and Linux's way to share a port"),
+]
 
 
 def test_a_race_that_is_killed_or_stopped_costs_only_speed(tmp_path):

@@ -16,6 +16,7 @@ from tests.support.paths import ASSORTED
 from tests.support.service import asynchronous, entry, serving
 
 
+@pytest.mark.slow
 def test_a_short_soak_gets_only_right_replies():
     outcome = soak(minutes=0.03, swap_seconds=0, flags=[])
     assert outcome.swaps and len(outcome.tally.right) >= 6

@@ -40,6 +40,7 @@ def limit_in(text):
     return int(re.search(r"over ([\d,]+) bytes, the limit \(--max_request_bytes\)", text)[1].replace(",", ""))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
 @pytest.mark.parametrize(("rlimit", "size"), [("DATA", 900 * MIB), ("AS", 1900 * MIB)])
 def test_the_costliest_requests_that_are_let_in_fit_and_larger_ones_name_the_flag(rlimit, size):

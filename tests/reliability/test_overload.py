@@ -58,6 +58,7 @@ def cancel(server, calls):
     eventually(lambda: ended(server, "CANCELLED") == before + len(calls))
 
 
+@pytest.mark.slow
 def test_a_full_queue_sheds_the_rest_while_all_else_answers_and_then_recovers(server, tmp_path):
     with held(server, tmp_path):
         calls = []

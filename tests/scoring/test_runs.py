@@ -80,6 +80,7 @@ def test_memory_does_not_grow_with_the_input(score, doubler):
     assert peak < source.stat().st_size / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_output(score, doubler, number):
     source = score.file("a.csv", "x\n" + "1\n" * 5_000_000)

@@ -148,6 +148,7 @@ def test_batching_breaks_no_request(tmp_path):
         assert server.metrics()[BATCHES] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems count freed memory as resident")
 def test_memory_comes_back_after_ten_swaps_of_a_large_model(tmp_path):
     small, large = write_scaler(tmp_path / "small", 1), write_scaler(tmp_path / "large", 2, megabytes=100)
