@@ -157,7 +157,7 @@ def test_tritons_client_speaks_open_inference(ports, http, triton):
         refusals = {
             "absent": lambda: infer("absent", np.ones(1, np.float32)),
             "max_request_bytes": lambda: infer("steady", np.ones(9 << 18, np.float32)),
-            "change the model config": lambda: client.load_model("steady"),
+            "one replica of many": lambda: client.load_model("steady"),
         }
         for advice, refused in refusals.items():
             with pytest.raises(InferenceServerException, match=advice):
