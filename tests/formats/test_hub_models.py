@@ -34,10 +34,10 @@ def packages(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_UPDATE_CHECK", "1")
 
 
-def converted(name, task, **options):
+def converted(name, task, *files, **options):
     """Salver's answers to the texts, and those of transformers' pipeline."""
-    files = "--include=*.json", "--include=vocab.txt", "--include=model.safetensors"
-    subprocess.run(["hf", "download", name, *files, "--local-dir=source"], check=True)
+    for file in "config.json", "tokenizer_config.json", "model.safetensors", *files:  # a mirror may not list folders
+        subprocess.run(["hf", "download", name, file, "--local-dir=source"], check=True)
     subprocess.run([sys.executable, "-m", "salver", "export", "source", "m"], check=True)
     printed = subprocess.check_output([sys.executable, "-c", ORIGINAL, task, "source", json.dumps(options), *TEXTS])
     return salver.load("m").predict(TEXTS), json.loads(printed)
@@ -45,7 +45,7 @@ def converted(name, task, **options):
 
 def test_distilbert_from_safetensors():
     ours, theirs = converted(
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification", top_k=None
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification", "vocab.txt", top_k=None
     )
     for labels, scores, classes in zip(ours["labels"], ours["scores"], theirs, strict=True):
         expected = {each["label"].encode(): each["score"] for each in classes}
@@ -53,7 +53,8 @@ def test_distilbert_from_safetensors():
 
 
 def test_minilm_from_safetensors():
-    ours, theirs = converted("sentence-transformers/all-MiniLM-L6-v2", "feature-extraction")
+    files = "tokenizer.json", "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"
+    ours, theirs = converted("sentence-transformers/all-MiniLM-L6-v2", "feature-extraction", *files)
     means = np.array([np.mean(tokens, axis=0) for [tokens] in theirs])
     np.testing.assert_allclose(ours["embedding"], means / np.linalg.norm(means, axis=1, keepdims=True), atol=1e-5)
 
