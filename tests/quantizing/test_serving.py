@@ -9,7 +9,10 @@ import salver
 from salver.autotune.autotuner import start_race
 from salver.autotune.lowered.drift import Drift
 from salver.autotune.lowered.manifest import Promise
+from salver.autotune.lowered.switching import LoweredSwitcher
+from salver.autotune.verdict import Timing, Verdict
 from salver.cli.main import main
+from salver.engines.backend import Threads
 from salver.engines.settings import EngineSettings
 from salver.formats.format import Incomplete
 from salver.formats.loaded import open_model
@@ -69,6 +72,19 @@ def test_the_guard_and_diff_judge_what_callers_would_get(lowered, tmp_path, caps
         (tmp_path / "next").rename(lowered / "2")
         eventually(lambda: "over the limit of 0.1%" in server.log)
         assert max(change_of(server, lowered, ROWS) for _ in range(3)) < 1e-5
+
+
+def test_a_second_race_ends_in_the_log_and_gives_the_speed_that_is_shown(lowered, caplog):
+    start_race(model := open_model(lowered / "2", EngineSettings()))
+    choice = model.choices["serving_default"]
+    first = choice.accelerator
+    again = Verdict([Timing("tensorflow", Threads.ONE, 3, 3)], shapes=["x float32[7,16]"], on_requests=True)
+    again.lowered = [Timing("int8", Threads.ONE, 1, 1)]
+    with caplog.at_level("INFO", "salver"):
+        assert LoweredSwitcher(model).apply("serving_default", again, lambda: None)
+    assert choice.accelerator is first and choice.speedup == 3
+    assert "in int8, at 3.0 times TensorFlow's speed on real requests (x float32[7,16])." in caplog.text
+    model.close()
 
 
 def _retrained(version):

@@ -31,29 +31,28 @@ class LoweredSwitcher:
             # Without a sample that the model takes, there may yet be another race.
             (self._fall_back if verdict.timings else self.explain)(name, reason)
             return False
-        if isinstance(choice.accelerator, LoweredSignature):
-            return True
         timed = Verdict(verdict.lowered, verdict.busy)
         best = {crowd: timed.best(lowered.precision, crowd or model.settings.threads == 1) for crowd in (False, True)}
-        try:
-            core = load_lowered(model.session, model.folder, lowered, model.settings.threads)
-        except (SalverError, RuntimeError, OSError) as error:
-            self._fall_back(name, f"its core cannot be loaded: {clip(' '.join(str(error).split()), 300)}")
-            return False
+        settings = {crowd: timing.threads for crowd, timing in best.items() if timing}
 
         def on_mismatch(reason: str) -> None:
             if self._fall_back(name, reason):
                 after_fallback()
 
-        settings = {crowd: timing.threads for crowd, timing in best.items() if timing}
-        accelerator = LoweredSignature(model.session, core, lowered, verdict, settings)
-        accelerator.on_mismatch, choice.accelerator = on_mismatch, None if model.closed else accelerator
+        if isinstance(present := choice.accelerator, LoweredSignature):
+            present.settings = settings  # from a second race, on real requests
+        else:
+            try:
+                core = load_lowered(model.session, model.folder, lowered, model.settings.threads)
+            except (SalverError, RuntimeError, OSError) as error:
+                self._fall_back(name, f"its core cannot be loaded: {clip(' '.join(str(error).split()), 300)}")
+                return False
+            accelerator = LoweredSignature(model.session, core, lowered, verdict, settings)
+            accelerator.on_mismatch, choice.accelerator = on_mismatch, None if model.closed else accelerator
         choice.speedup, choice.note, choice.precision_note = verdict.lowered_speedups()[0], "", ""
         log.info(
-            "%s now runs in %s, at %.1f times TensorFlow's speed.",
-            where(model, name),
-            lowered.precision,
-            choice.speedup,
+            "%s now runs in %s, at %.1f times TensorFlow's speed on %s.",
+            *(where(model, name), lowered.precision, choice.speedup, clip(verdict.timed_on, 500)),
         )
         return True
 
