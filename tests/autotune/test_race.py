@@ -272,6 +272,24 @@ def test_a_winner_must_win_clearly(openvino_seconds, busy, alone, crowded):
     assert (verdict.winner(True).engine, verdict.winner(True).threads) == (crowded, Threads.ONE)
 
 
+@pytest.mark.parametrize(
+    ("tensorflow_costs", "openvino_costs", "alone"),
+    [
+        ((0.0108, 0.0184), (0.0099, 0.0105), "openvino"),
+        ((0.0108, 0.0110), (0.0099, 0.0105), "tensorflow"),
+        ((0.0021, 0.0040), (0.00195, 0.0020), "tensorflow"),  # a run on one core is not set against a run on all
+    ],
+)
+def test_a_tie_on_a_busy_machine_leaves_a_lone_caller_to_the_cost_on_all_cores(tensorflow_costs, openvino_costs, alone):
+    timings = [
+        Timing(engine, threads, seconds=1, cpu_seconds=cost)
+        for engine, costs in (("tensorflow", tensorflow_costs), ("openvino", openvino_costs))
+        for threads, cost in zip((Threads.ONE, Threads.ALL), costs, strict=True)
+    ]
+    verdict = Verdict(timings, busy=True)
+    assert (verdict.winner(False).engine, verdict.winner(True).engine) == (alone, "tensorflow")
+
+
 def test_a_containers_memory_limit_counts(tmp_path):
     (tmp_path / "memory.max").write_text("5000\n")
     (tmp_path / "memory.current").write_text("3000\n")

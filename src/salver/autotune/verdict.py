@@ -88,11 +88,16 @@ class Verdict:
 
     def speedup(self, crowded: bool) -> float:
         """The challenger's over TensorFlow; 0 if it could not take part."""
-        by_cost = crowded or self.busy
-        ours, theirs = self.best(self.challenger, by_cost), self.best(TENSORFLOW, by_cost)
+        ours, theirs = self.best(self.challenger, crowded), self.best(TENSORFLOW, crowded)
         if ours is None or theirs is None:
             return 0.0
-        return theirs.cpu_seconds / ours.cpu_seconds if by_cost else theirs.seconds / ours.seconds
+        if not (crowded or self.busy):
+            return theirs.seconds / ours.seconds
+        by_cost = theirs.cpu_seconds / ours.cpu_seconds
+        if crowded:
+            return by_cost
+        # Engines that tie on one core can differ widely on all, which shows in what they spend there.
+        return max(self.speedup(crowded=True), by_cost if ours.threads is theirs.threads else 0.0)
 
     def lowered_speedups(self) -> tuple[float, float]:
         """The lowered core's, by cost: over TensorFlow, and over the best in float32."""
