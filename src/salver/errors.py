@@ -119,6 +119,11 @@ def clip(text: str, limit: int = 100) -> str:
     return head if len(text) <= limit else f"{head}..."
 
 
+def one_line(error: BaseException, limit: int = 300) -> str:
+    """A library's error, which may run over many lines, for quoting in a message."""
+    return clip(" ".join(str(error).split()), limit)
+
+
 def encodable(text: str) -> str:
     """A path can hold bytes that are not UTF-8, which neither JSON nor a protobuf string can."""
     return text.encode(errors="backslashreplace").decode()

@@ -25,7 +25,7 @@ from salver.engines.settings import EngineSettings
 from salver.engines.table import challenger
 from salver.engines.tensorflow.onednn import VARIABLE
 from salver.engines.tensorflow.session import registered_ops
-from salver.errors import Aborted, Cancelled, DataLoss, ResourceExhausted, SalverError, clip
+from salver.errors import Aborted, Cancelled, DataLoss, ResourceExhausted, SalverError, clip, one_line
 from salver.formats.loaded import LoadedModel, open_model
 from salver.graph.flat import FlatGraph, GraphIndex
 from salver.savedmodel.reader import read_meta_graph
@@ -98,7 +98,7 @@ def _race_signature(
         except Ineligible as error:
             verdict.layout, verdict.note = None, str(error)
         except (SalverError, RuntimeError, ImportError) as error:
-            reason = clip(" ".join(str(error).split()), 300)
+            reason = one_line(error)
             verdict.layout, verdict.note = None, f"{engine.title} cannot run it: {reason}"
         else:
             samples = samples if verdict.on_requests else taken[:1]
@@ -136,7 +136,7 @@ def _lowered_runs(
         for inputs, threads in product(samples, _SETTINGS.values()):
             run(inputs, threads)
     except (SalverError, RuntimeError) as error:
-        verdict.lowered_note = clip(" ".join(str(error).split()), 300)
+        verdict.lowered_note = one_line(error)
         return {}
     return {(lowered.precision, threads): partial(run, threads=threads) for threads in _SETTINGS.values()}
 

@@ -14,7 +14,7 @@ from salver.autotune.verdict import Layout, Verdict
 from salver.engines.backend import Threads
 from salver.engines.engine import TENSORFLOW, CompiledCore, Engine
 from salver.engines.plan import Tensors
-from salver.errors import Aborted, SalverError, clip
+from salver.errors import Aborted, SalverError, clip, one_line
 from salver.formats.loaded import LoadedModel
 from salver.log import log
 from salver.wire.proto.messages import GraphDef
@@ -91,7 +91,7 @@ class Switcher:
             accelerator = AcceleratedSignature(engine.name, session, core, verdict, settings)
             confirmed = self._agrees_with_loaded(name, accelerator, requests)
         except (RuntimeError, ImportError) as error:
-            raise Aborted(f"{engine.title} cannot load it: {clip(' '.join(str(error).split()), 300)}") from None
+            raise Aborted(f"{engine.title} cannot load it: {one_line(error)}") from None
         if confirmed:
             _cores[self._key(layout)] = core
             return accelerator

@@ -13,7 +13,7 @@ from salver.engines.backend import Threads
 from salver.engines.openvino.engine import OpenVino
 from salver.engines.openvino.lowering import Lowering
 from salver.engines.plan import Tensors
-from salver.errors import FailedPrecondition, InvalidArgument, clip
+from salver.errors import FailedPrecondition, InvalidArgument, clip, one_line
 from salver.formats.loaded import LoadedModel
 from salver.graph.flat import FlatGraph, GraphIndex
 from salver.model.change import percent
@@ -55,7 +55,7 @@ class Lowerer:
         try:
             return self._lower(name, parts, stem)
         except (Ineligible, RuntimeError) as error:
-            reason = clip(" ".join(str(error).split()), 300)
+            reason = one_line(error)
             raise FailedPrecondition(f"Signature {clip(name)} cannot be lowered: {reason.rstrip('.')}.") from None
 
     def _lower(self, name: str, parts: Parts, stem: Path) -> Lowered:

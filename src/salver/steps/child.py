@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from salver.engines.plan import Tensors
-from salver.errors import Code, FailedPrecondition, Internal, InvalidArgument, SalverError, clip, listing
+from salver.errors import Code, FailedPrecondition, Internal, InvalidArgument, SalverError, clip, listing, one_line
 from salver.formats.python.channel import Channel
 from salver.formats.python.declaration import Declaration
 from salver.formats.python.format import STEP_FILE
@@ -85,7 +85,7 @@ class _Host:
             each for each in traceback.extract_tb(error.__traceback__) if each.filename == str(self._folder / STEP_FILE)
         ]
         place = f" on line {frames[-1].lineno}" if frames else ""
-        text = f"{STEP_FILE} raised {type(error).__name__}{place}: {clip(' '.join(str(error).split()), 500)}"
+        text = f"{STEP_FILE} raised {type(error).__name__}{place}: {one_line(error, 500)}"
         if isinstance(error, ModuleNotFoundError):
             text += ". Install it beside Salver, or put it in the version's folder."
         # A ValueError is how scikit-learn and NumPy refuse a value.

@@ -6,7 +6,7 @@ from salver.autotune.lowered.manifest import LoweredCore, read_manifest
 from salver.autotune.lowered.signature import LoweredSignature, load_lowered
 from salver.autotune.switching import where
 from salver.autotune.verdict import Verdict
-from salver.errors import DataLoss, SalverError, clip
+from salver.errors import DataLoss, SalverError, clip, one_line
 from salver.formats.loaded import LoadedModel
 from salver.log import log
 
@@ -45,7 +45,7 @@ class LoweredSwitcher:
             try:
                 core = load_lowered(model.session, model.folder, lowered, model.settings.threads)
             except (SalverError, RuntimeError, OSError) as error:
-                self._fall_back(name, f"its core cannot be loaded: {clip(' '.join(str(error).split()), 300)}")
+                self._fall_back(name, f"its core cannot be loaded: {one_line(error)}")
                 return False
             accelerator = LoweredSignature(model.session, core, lowered, verdict, settings)
             accelerator.on_mismatch, choice.accelerator = on_mismatch, None if model.closed else accelerator

@@ -15,7 +15,7 @@ from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
 from salver.engines.backend import Threads, require_dtypes
-from salver.errors import DataLoss, InvalidArgument, Unavailable, Unimplemented, clip
+from salver.errors import DataLoss, InvalidArgument, Unavailable, Unimplemented, clip, one_line
 from salver.graph.traits import GraphTraits
 from salver.savedmodel.reader import refuse_lfs_pointer, unreadable
 from salver.savedmodel.signatures import DEFAULT_SIGNATURE, PREDICT_METHOD
@@ -48,7 +48,7 @@ class TfliteModel:
         except OSError as error:
             raise unreadable(error) from None
         except _DAMAGE as error:
-            reason = clip(" ".join(str(error).split()), 300)
+            reason = one_line(error)
             raise DataLoss(f"LiteRT cannot load {path}; it may be damaged, or need other ops: {reason}") from None
         self._tensors = {tensor["name"]: tensor for tensor in first.get_input_details() + first.get_output_details()}
         self._room = threading.Semaphore(interpreters)
