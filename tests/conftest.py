@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -23,6 +24,14 @@ def private_folders(tmp_path_factory):
     }
     os.environ.update({variable: str(folder) for variable, folder in folders.items()})
     return folders.values()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals_in_children():
+    """Under nohup or `&` these are ignored, which children inherit. A handler they do not."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
