@@ -9,7 +9,7 @@ from salver.engines.tensorflow.devices import report_device
 from salver.engines.tensorflow.onednn import decide_onednn
 from salver.engines.tensorflow.op_libraries import load_ops
 from salver.engines.tensorflow.session import Session, registered_ops
-from salver.errors import FailedPrecondition, NotFound, SalverError, clip, listing
+from salver.errors import FailedPrecondition, NotFound, SalverError, listing, one_line
 from salver.formats.format import Opened
 from salver.formats.savedmodel.defects import defect_in
 from salver.graph.flat import GraphIndex
@@ -56,5 +56,5 @@ def _load_error(error: SalverError, folder: Path, meta_graph: MetaGraphDef, know
         return NotFound(f"{folder} is missing {listing(missing, limit=5)}. Copy the whole SavedModel folder.")
     if defect := defect_in(str(error)):
         return FailedPrecondition(f"TensorFlow cannot load {folder}: {defect.reason}.")
-    reason = " ".join(str(error).split())
-    return type(error)(f"TensorFlow cannot load {folder}; its files may be damaged or half copied: {clip(reason, 500)}")
+    reason = one_line(error, 500)
+    return type(error)(f"TensorFlow cannot load {folder}; its files may be damaged or half copied: {reason}")
